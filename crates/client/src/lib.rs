@@ -1,0 +1,1 @@
+//! A Kubernetes client and controller toolkit in the shape of client-go.

@@ -1,0 +1,3 @@
+//! Kubernetes in one binary.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Internal to Coracle: what is particular to each built-in kind.

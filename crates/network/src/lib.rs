@@ -1,0 +1,1 @@
+//! Internal to Coracle: Services in nftables.

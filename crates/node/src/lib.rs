@@ -1,0 +1,1 @@
+//! Internal to Coracle: runs pods on containerd.

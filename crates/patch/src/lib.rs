@@ -1,0 +1,1 @@
+//! Internal to Coracle: patches, server-side apply and field ownership.

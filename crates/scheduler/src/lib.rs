@@ -1,0 +1,1 @@
+//! Internal to Coracle: the scheduler.

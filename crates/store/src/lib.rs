@@ -1,0 +1,1 @@
+//! Internal to Coracle: the ordered, durable log of keys and bytes.

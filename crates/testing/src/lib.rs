@@ -1,0 +1,1 @@
+//! A whole Kubernetes control plane inside a test.

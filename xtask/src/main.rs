@@ -1,0 +1,3 @@
+//! Generators and benchmarks for Coracle's developers.
+
+fn main() {}
