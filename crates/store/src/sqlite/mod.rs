@@ -1,0 +1,90 @@
+//! The backend of a lone server: one SQLite file, written by one thread that groups commits.
+
+mod log;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
+
+use futures::future::{self, BoxFuture};
+use tokio::sync::{mpsc, oneshot};
+
+use self::log::Log;
+use crate::ledger::Ledger;
+use crate::{Backend, Change, Error, FEED_CAPACITY, Record, Revision, Store};
+
+/// The most commits that share one fsync, and that wait for the next.
+const GROUP: usize = 512;
+
+type Commit = (Vec<Change>, oneshot::Sender<Result<Revision, Error>>);
+
+pub struct Sqlite {
+    commits: mpsc::Sender<Commit>,
+    durable: Arc<AtomicU64>,
+}
+
+impl Sqlite {
+    /// Opens or creates the database. The caller sees to it that no other process has it open.
+    pub fn open(path: &Path) -> Result<Store, Error> {
+        let log = Log::open(path)?;
+        let (revision, content) = log.read()?;
+        let durable = Arc::new(AtomicU64::new(revision));
+        let (commits, queue) = mpsc::channel(GROUP);
+        let (sender, feed) = mpsc::channel(FEED_CAPACITY);
+        let writer = Writer { log, ledger: Ledger::new(revision, &content), durable: durable.clone(), feed: sender };
+        thread::Builder::new()
+            .name("store".into())
+            .spawn(move || writer.run(queue))
+            .map_err(|error| Error::Storage(error.to_string()))?;
+        Ok(Store { backend: Box::new(Self { commits, durable }), revision, content, feed })
+    }
+}
+
+impl Backend for Sqlite {
+    fn commit(&self, changes: Vec<Change>) -> BoxFuture<'_, Result<Revision, Error>> {
+        Box::pin(async move {
+            let (reply, outcome) = oneshot::channel();
+            self.commits.send((changes, reply)).await.map_err(|_| Error::Closed)?;
+            outcome.await.map_err(|_| Error::Closed)?
+        })
+    }
+
+    fn revision(&self) -> BoxFuture<'_, Result<Revision, Error>> {
+        Box::pin(future::ok(self.durable.load(Ordering::Acquire)))
+    }
+}
+
+struct Writer {
+    // Dropped before `feed`, so the end of the feed means that the file is closed.
+    log: Log,
+    ledger: Ledger,
+    durable: Arc<AtomicU64>,
+    feed: mpsc::Sender<Vec<Record>>,
+}
+
+impl Writer {
+    fn run(mut self, mut queue: mpsc::Receiver<Commit>) {
+        let mut group = Vec::new();
+        while queue.blocking_recv_many(&mut group, GROUP) > 0 {
+            let mut entries = Vec::new();
+            let mut outcomes = Vec::new();
+            for (changes, reply) in group.drain(..) {
+                let admitted = self.ledger.admit(changes).map(|admitted| entries.extend(admitted));
+                outcomes.push((reply, admitted.map(|()| self.ledger.revision())));
+            }
+            let persisted = if entries.is_empty() { Ok(()) } else { self.log.append(&entries) };
+            if persisted.is_err() {
+                self.ledger.retract(&entries);
+            } else if !entries.is_empty() {
+                self.durable.store(self.ledger.revision(), Ordering::Release);
+                // A feed that nobody reads any more does not make the commit any less durable.
+                let _ = self.feed.blocking_send(entries.into_iter().map(|entry| entry.record).collect());
+            }
+            for (reply, outcome) in outcomes {
+                // If the group failed, so did its conflicts: they may have been with a change that never happened.
+                let _ = reply.send(persisted.clone().and(outcome));
+            }
+        }
+    }
+}
