@@ -1,1 +1,24 @@
-//! Internal to Coracle: the schema table, codecs, selectors and quantities.
+//! Internal to Coracle: the schema table, codecs, selectors and quantities. Nothing here does I/O.
+
+pub mod name;
+pub mod pod;
+pub mod quantity;
+pub mod schema;
+pub mod selector;
+
+use std::borrow::Cow;
+
+/// The start of a user's text, so that an error that quotes it stays short however long it is.
+pub fn excerpt(text: &str) -> Cow<'_, str> {
+    match text.char_indices().nth(300) {
+        Some((end, _)) => format!("{}...", &text[..end]).into(),
+        None => text.into(),
+    }
+}
+
+/// Property tests try the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
