@@ -1,3 +1,22 @@
 //! Generators and benchmarks for Coracle's developers.
 
-fn main() {}
+mod schema;
+mod transcode;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Writes the schema table of the built-in kinds, from an upstream API server
+    Schema(schema::Options),
+    /// Checks that pairs of NAME.json and NAME.pb, such as kubernetes/api's testdata, turn into each other
+    Transcode(transcode::Options),
+}
+
+fn main() -> anyhow::Result<()> {
+    match Task::parse() {
+        Task::Schema(options) => schema::run(&options),
+        Task::Transcode(options) => transcode::run(&options),
+    }
+}

@@ -1,12 +1,19 @@
 //! Internal to Coracle: the schema table, codecs, selectors and quantities. Nothing here does I/O.
 
+mod error;
+pub mod json;
 pub mod name;
 pub mod pod;
+pub mod protobuf;
 pub mod quantity;
+pub mod scalar;
 pub mod schema;
 pub mod selector;
+pub mod yaml;
 
 use std::borrow::Cow;
+
+pub use error::Error;
 
 /// The start of a user's text, so that an error that quotes it stays short however long it is.
 pub fn excerpt(text: &str) -> Cow<'_, str> {

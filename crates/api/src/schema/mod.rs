@@ -68,7 +68,7 @@ impl<'s> Type<'s> {
     }
 
     /// A struct's fields in Go's order, with inlined structs flattened; a union's alternatives; otherwise nothing.
-    pub fn fields(self) -> impl ExactSizeIterator<Item = Field<'s>> + Clone {
+    pub fn fields(self) -> impl ExactSizeIterator<Item = Field<'s>> + DoubleEndedIterator + Clone {
         self.field_defs().iter().map(move |def| Field { schema: self.schema, def })
     }
 
@@ -110,6 +110,39 @@ impl<'s> Type<'s> {
         matches!(self.def.form, Form::Struct(StructDef { atomic: true, .. }) | Form::Map { atomic: true, .. })
     }
 
+    /// The field of a union that `value` fills.
+    pub fn alternative(self, value: &Value) -> Option<Field<'s>> {
+        self.fields().find(|field| {
+            matches!(
+                (field.ty().shape(), value),
+                (Shape::Struct, Value::Object(_)) | (Shape::List, Value::Array(_)) | (Shape::Bool, Value::Bool(_))
+            )
+        })
+    }
+
+    /// The fields that protobuf carries, by number.
+    pub(crate) fn wire_fields(self) -> impl ExactSizeIterator<Item = Field<'s>> {
+        self.members().map_or(&[][..], |def| def.by_number).iter().map(move |&index| self.field_at(index.into()))
+    }
+
+    /// What `number` stands for in this struct's message, or in the one that is inlined under the numbers `outer`.
+    pub(crate) fn wire_member(self, outer: &[u8], number: u64) -> Option<WireMember<'s>> {
+        let StructDef { fields, by_number, .. } = self.members()?;
+        let (mut wanted, length) = ([0; 3], outer.len() + 1);
+        wanted[..outer.len()].copy_from_slice(outer);
+        wanted[outer.len()] = u8::try_from(number).ok().filter(|&number| number != 0)?;
+        let rank = by_number.partition_point(|&index| fields[usize::from(index)].numbers < wanted);
+        let field = self.field_at((*by_number.get(rank)?).into());
+        let numbers = &field.def.numbers;
+        let member =
+            if *numbers == wanted { WireMember::Field(field) } else { WireMember::Inlined(&numbers[..length]) };
+        (numbers[..length] == wanted[..length]).then_some(member)
+    }
+
+    pub(crate) fn is_wrapped(self) -> bool {
+        self.list().is_some_and(|list| list.wrapped)
+    }
+
     /// Where `name` stands among [`Type::fields`].
     pub(crate) fn position(self, name: &str) -> Option<usize> {
         let StructDef { fields, by_name, .. } = self.members()?;
@@ -141,6 +174,12 @@ impl fmt::Debug for Type<'_> {
             None => self.shape().fmt(f),
         }
     }
+}
+
+pub(crate) enum WireMember<'s> {
+    Field(Field<'s>),
+    /// An inlined struct, and the numbers that lead to it.
+    Inlined(&'s [u8]),
 }
 
 /// A field of a struct.
@@ -220,6 +259,12 @@ impl<'s> Field<'s> {
     /// Whether apply treats the struct or map in this field as one value.
     pub fn is_atomic(self) -> bool {
         self.def.flags.has(Flags::ATOMIC) || self.ty().is_atomic() && !self.def.flags.has(Flags::GRANULAR)
+    }
+
+    /// The protobuf numbers of the inlined structs around the field, and its own.
+    pub(crate) fn wire_path(self) -> (&'s [u8], u8) {
+        let own = self.def.numbers.iter().rposition(|&number| number != 0).unwrap_or(0);
+        (&self.def.numbers[..own], self.def.numbers[own])
     }
 }
 

@@ -1,0 +1,12 @@
+//! JSON as upstream reads and writes it.
+
+mod encode;
+mod normalize;
+mod parse;
+
+pub(crate) use encode::Ordered;
+pub use encode::encode;
+pub use normalize::{check, normalize};
+pub(crate) use normalize::{complete, is_omitted, zero};
+pub(crate) use parse::{Dialect, parse_within};
+pub use parse::{MAX_DEPTH, Parsed, parse};

@@ -1,0 +1,75 @@
+//! The text forms of times and bytes, which both codecs need.
+
+use base64::{
+    Engine, alphabet,
+    engine::{GeneralPurpose, GeneralPurposeConfig},
+};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::{
+    error::{Error, Path},
+    schema::{Shape, Type},
+};
+
+/// Like Go's, it does not mind what the unused bits of the last character are.
+const BASE64: GeneralPurpose =
+    GeneralPurpose::new(&alphabet::STANDARD, GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true));
+
+/// The first instant of the year 1, which Go takes for no time at all.
+const ZERO_TIME: i64 = -62_135_596_800;
+
+pub fn to_base64(bytes: &[u8]) -> String {
+    BASE64.encode(bytes)
+}
+
+/// Line breaks, as the `base64` program makes them, are skipped.
+pub fn from_base64(text: &str) -> Option<Vec<u8>> {
+    BASE64.decode(text.replace(['\r', '\n'], "")).ok()
+}
+
+/// Reads RFC 3339 and no other part of ISO 8601. A `MicroTime` has exactly six decimals.
+pub(crate) fn parse_time(text: &str, shape: Shape) -> Option<Timestamp> {
+    let pattern: String = text.chars().take(64).map(|c| if c.is_ascii_digit() { '0' } else { c }).collect();
+    let rest = pattern.strip_prefix("0000-00-00T00:00:00")?;
+    let fraction = ["Z", "+00:00", "-00:00"].iter().find_map(|zone| rest.strip_suffix(zone))?;
+    (shape == Shape::Time || fraction == ".000000").then(|| text.parse().ok())?
+}
+
+/// A `Time` or a `MicroTime` in JSON.
+pub fn time_value(time: Timestamp, shape: Shape) -> Value {
+    match shape {
+        _ if time.as_second() == ZERO_TIME => Value::Null,
+        Shape::MicroTime => format!("{time:.6}").into(),
+        _ => format!("{time:.0}").into(),
+    }
+}
+
+pub(crate) fn describe(shape: Shape) -> &'static str {
+    match shape {
+        Shape::Bool => "a boolean",
+        Shape::Int32 => "a 32-bit integer",
+        Shape::Int64 => "a 64-bit integer",
+        Shape::Float => "a number",
+        Shape::String => "a string",
+        Shape::Bytes => "a string in base64",
+        Shape::Time => "a time such as 2006-01-02T15:04:05Z",
+        Shape::MicroTime => "a time such as 2006-01-02T15:04:05.000000Z",
+        Shape::Quantity => "a quantity",
+        Shape::IntOrString => "a 32-bit integer or a string",
+        Shape::Any => "any value",
+        Shape::List => "a list",
+        Shape::Map | Shape::Struct | Shape::Union => "an object",
+    }
+}
+
+/// The error for a value that is not of its type. It quotes no string, which might be a secret.
+pub(crate) fn mismatch(ty: Type, found: &Value, path: Path) -> Error {
+    let found = match found {
+        Value::String(_) => "a string".to_owned(),
+        Value::Array(_) => "a list".to_owned(),
+        Value::Object(_) => "an object".to_owned(),
+        Value::Null | Value::Bool(_) | Value::Number(_) => found.to_string(),
+    };
+    path.error(format_args!("expected {}, found {found}", describe(ty.shape())))
+}
