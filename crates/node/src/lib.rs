@@ -1,1 +1,76 @@
-//! Internal to Coracle: runs pods on containerd.
+//! The node: runs the pods that are bound to it on containerd, and reports on them and on itself.
+//!
+//! Stopping it stops no container. The runtime is the only record of what runs, so the next start adopts all of it.
+//!
+//! This crate is internal to Coracle: its API may change in any release.
+
+mod backoff;
+mod cri;
+mod error;
+mod host;
+mod image;
+mod lease;
+mod pod;
+mod process;
+mod registration;
+mod runtime;
+mod server;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use coracle_ambient::Clock;
+use coracle_client::Clientset;
+use coracle_tls::ServerConfig;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+pub use self::error::Error;
+pub use self::host::{host_address, host_name};
+pub use self::image::import;
+use self::pod::Pods;
+use self::registration::Registration;
+pub use self::runtime::{Runtime, RuntimeConfig, preflight};
+
+/// A failure that is only ever shown.
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub name: String,
+    /// Where the API server reaches this node.
+    pub address: IpAddr,
+}
+
+/// Registers the node and returns when it is Ready. A task that ends has failed.
+pub async fn start(
+    config: Config,
+    runtime: Runtime,
+    client: Clientset,
+    clock: Clock,
+    listener: TcpListener,
+    tls: Arc<ServerConfig>,
+) -> Result<JoinSet<()>, Error> {
+    let failed = |cause: &dyn ToString| Error::Register { name: config.name.clone(), cause: cause.to_string() };
+    let port = listener.local_addr().map_err(|error| failed(&error))?.port();
+    let runtime = Arc::new(runtime);
+    let pods = Arc::new(Pods::new(&config, runtime.clone(), &client, clock));
+    let registration = Registration::new(&config, port, runtime.clone(), &client, clock)?;
+    let mut tasks = JoinSet::new();
+
+    let supervised = runtime.clone();
+    tasks.spawn(async move { supervised.supervise().await });
+    let node = registration.register().await?;
+    tasks.spawn(async move { lease::renew_for_ever(&node, &client, clock).await });
+    registration.prepare_network().await?;
+    pods.wait_for_sync().await.map_err(|error| failed(&error))?;
+    registration.report(None).await?;
+
+    tasks.spawn(server::serve(listener, tls, pods.clone(), runtime.clone(), clock));
+    tasks.spawn(async move { registration.maintain().await });
+    tasks.spawn(async move {
+        // Only a head start: each new sandbox asks again, and its pod shows any failure.
+        let (_, ()) = tokio::join!(biased; runtime.ensure_pause_image(), pods.run());
+    });
+    Ok(tasks)
+}

@@ -1,0 +1,192 @@
+//! A client for the Container Runtime Interface: gRPC over a Unix socket.
+
+mod messages;
+
+use std::path::Path;
+use std::time::Duration;
+
+use hyper_util::rt::TokioIo;
+pub use messages::*;
+use tokio::net::UnixStream;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Status};
+
+/// How long the runtime may take over anything but a pull, beyond the time that the call itself allows.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// A pull's progress cannot be seen over CRI. This only keeps a dead registry from holding a pod for ever.
+const PULL_PATIENCE: Duration = Duration::from_secs(2 * 3600);
+
+/// What the runtime said, or why it could not be asked.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    code: Code,
+    message: String,
+}
+
+impl Error {
+    pub fn is_not_found(&self) -> bool {
+        self.code == Code::NotFound
+    }
+
+    pub fn is_timeout(&self) -> bool {
+        self.code == Code::DeadlineExceeded
+    }
+}
+
+impl From<Status> for Error {
+    fn from(status: Status) -> Self {
+        Self { code: status.code(), message: status.message().to_owned() }
+    }
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Connects when first used, and again whenever the runtime has been away.
+#[derive(Clone)]
+pub struct Cri(Channel);
+
+macro_rules! runtime {
+    ($method:literal) => {
+        concat!("/runtime.v1.RuntimeService/", $method)
+    };
+}
+
+impl Cri {
+    pub fn new(socket: &Path) -> Self {
+        let socket = socket.to_owned();
+        let connect = tower::service_fn(move |_| {
+            let socket = socket.clone();
+            async { UnixStream::connect(socket).await.map(TokioIo::new) }
+        });
+        Self(Endpoint::from_static("http://localhost").connect_with_connector_lazy(connect))
+    }
+
+    async fn call<Q, A>(&self, method: &'static str, request: Q, patience: Duration) -> Result<A>
+    where
+        Q: prost::Message + 'static,
+        A: prost::Message + Default + 'static,
+    {
+        let mut grpc = tonic::client::Grpc::new(self.0.clone()).max_decoding_message_size(32 << 20);
+        let answer = async {
+            grpc.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
+            let path = http::uri::PathAndQuery::from_static(method);
+            grpc.unary(tonic::Request::new(request), path, tonic_prost::ProstCodec::default()).await
+        };
+        let late = |_| Status::deadline_exceeded(format!("the runtime did not answer {method} within {patience:?}"));
+        Ok(tokio::time::timeout(patience, answer).await.map_err(late)??.into_inner())
+    }
+
+    async fn act_on(&self, method: &'static str, id: &str) -> Result<()> {
+        self.call(method, Id { id: id.into() }, PATIENCE).await.map(|Empty {}| ())
+    }
+
+    pub async fn version(&self) -> Result<VersionResponse> {
+        self.call(runtime!("Version"), Empty {}, PATIENCE).await
+    }
+
+    pub async fn status(&self, verbose: bool) -> Result<StatusResponse> {
+        self.call(runtime!("Status"), StatusRequest { verbose }, PATIENCE).await
+    }
+
+    pub async fn set_pod_cidr(&self, pod_cidr: String) -> Result<()> {
+        let runtime_config = Some(RuntimeConfig { network_config: Some(NetworkConfig { pod_cidr }) });
+        let request = UpdateRuntimeConfigRequest { runtime_config };
+        self.call(runtime!("UpdateRuntimeConfig"), request, PATIENCE).await.map(|Empty {}| ())
+    }
+
+    pub async fn run_sandbox(&self, config: PodSandboxConfig) -> Result<()> {
+        let request = RunPodSandboxRequest { config: Some(config) };
+        self.call(runtime!("RunPodSandbox"), request, PATIENCE).await.map(|Empty {}| ())
+    }
+
+    pub async fn sandboxes(&self, label_selector: Map) -> Result<Vec<PodSandbox>> {
+        let request = ListPodSandboxRequest { filter: Some(PodSandboxFilter { label_selector }) };
+        self.call(runtime!("ListPodSandbox"), request, PATIENCE).await.map(|ListPodSandboxResponse { items }| items)
+    }
+
+    pub async fn sandbox_status(&self, id: &str, verbose: bool) -> Result<PodSandboxStatusResponse> {
+        self.call(runtime!("PodSandboxStatus"), Inspect { id: id.into(), verbose }, PATIENCE).await
+    }
+
+    /// Kills what is left in the sandbox, and gives its address back.
+    pub async fn stop_sandbox(&self, id: &str) -> Result<()> {
+        self.act_on(runtime!("StopPodSandbox"), id).await
+    }
+
+    /// Also removes the sandbox's containers.
+    pub async fn remove_sandbox(&self, id: &str) -> Result<()> {
+        self.act_on(runtime!("RemovePodSandbox"), id).await
+    }
+
+    pub async fn create_container(&self, request: CreateContainerRequest) -> Result<String> {
+        self.call(runtime!("CreateContainer"), request, PATIENCE).await.map(|Id { id }| id)
+    }
+
+    pub async fn start_container(&self, id: &str) -> Result<()> {
+        self.act_on(runtime!("StartContainer"), id).await
+    }
+
+    /// Sends the stop signal, kills the container if it outlasts `seconds`, and returns when it has ended.
+    pub async fn stop_container(&self, id: &str, seconds: i64) -> Result<()> {
+        let request = StopContainerRequest { container_id: id.into(), timeout: seconds };
+        self.call(runtime!("StopContainer"), request, beyond(seconds)).await.map(|Empty {}| ())
+    }
+
+    pub async fn remove_container(&self, id: &str) -> Result<()> {
+        self.act_on(runtime!("RemoveContainer"), id).await
+    }
+
+    pub async fn containers(&self, label_selector: Map) -> Result<Vec<Container>> {
+        let request = ListContainersRequest { filter: Some(ContainerFilter { label_selector }) };
+        let ListContainersResponse { containers } = self.call(runtime!("ListContainers"), request, PATIENCE).await?;
+        Ok(containers)
+    }
+
+    pub async fn container_status(&self, id: &str, verbose: bool) -> Result<ContainerStatusResponse> {
+        self.call(runtime!("ContainerStatus"), Inspect { id: id.into(), verbose }, PATIENCE).await
+    }
+
+    pub async fn exec_sync(&self, id: &str, cmd: Vec<String>, seconds: i64) -> Result<ExecSyncResponse> {
+        let request = ExecSyncRequest { container_id: id.into(), cmd, timeout: seconds };
+        self.call(runtime!("ExecSync"), request, beyond(seconds)).await
+    }
+
+    pub async fn exec(&self, request: ExecRequest) -> Result<StreamResponse> {
+        self.call(runtime!("Exec"), request, PATIENCE).await
+    }
+
+    pub async fn attach(&self, request: AttachRequest) -> Result<StreamResponse> {
+        self.call(runtime!("Attach"), request, PATIENCE).await
+    }
+
+    pub async fn port_forward(&self, sandbox: &str) -> Result<StreamResponse> {
+        self.call(runtime!("PortForward"), Id { id: sandbox.into() }, PATIENCE).await
+    }
+
+    pub async fn image(&self, name: &str) -> Result<Option<Image>> {
+        let request = ImageRequest { image: Some(ImageSpec { image: name.into() }) };
+        let ImageStatusResponse { image } =
+            self.call("/runtime.v1.ImageService/ImageStatus", request, PATIENCE).await?;
+        Ok(image)
+    }
+
+    /// Returns the image's id.
+    pub async fn pull(&self, name: &str) -> Result<String> {
+        let request = ImageRequest { image: Some(ImageSpec { image: name.into() }) };
+        self.call("/runtime.v1.ImageService/PullImage", request, PULL_PATIENCE).await.map(|Id { id }| id)
+    }
+}
+
+fn beyond(seconds: i64) -> Duration {
+    PATIENCE + Duration::from_secs(seconds.try_into().unwrap_or_default())
+}
+
+/// The first process of a sandbox or container, from the `info` of its verbose status.
+pub fn pid(info: &Map) -> Option<i32> {
+    #[derive(serde::Deserialize)]
+    struct Info {
+        pid: i32,
+    }
+    serde_json::from_str(info.get("info")?).ok().map(|Info { pid }| pid).filter(|pid| *pid > 0)
+}

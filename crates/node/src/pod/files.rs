@@ -1,0 +1,210 @@
+//! A pod's files on the host: its hosts file, volumes and termination messages, and its logs where upstream keeps them.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt, chown, symlink};
+use std::path::{Path, PathBuf};
+
+use k8s_openapi::api::core::v1::{HostPathVolumeSource, Pod, Volume};
+
+use crate::Error;
+use crate::error::at;
+
+const POD_LOGS: &str = "/var/log/pods";
+/// Log shippers read these links, and take the pod, namespace and container from their names.
+const CONTAINER_LOGS: &str = "/var/log/containers";
+const MAX_TERMINATION_MESSAGE: u64 = 4096;
+const MAX_FILE_NAME: usize = 255;
+
+#[derive(Clone)]
+pub struct Files {
+    directory: PathBuf,
+    pub logs: PathBuf,
+    /// `name_namespace`.
+    label: String,
+    uid: String,
+}
+
+/// Has a directory for each pod, named by its uid.
+pub fn pods_directory(data_dir: &Path) -> PathBuf {
+    data_dir.join("pods")
+}
+
+/// A run's log, within its pod's logs.
+pub fn log_name(container: &str, attempt: u32) -> String {
+    format!("{container}/{attempt}.log")
+}
+
+fn shortened(name: &str, room: usize) -> &str {
+    &name[..name.floor_char_boundary(room)]
+}
+
+fn make_directory(path: &Path, mode: u32) -> Result<(), Error> {
+    DirBuilder::new().recursive(true).mode(mode).create(path).map_err(at(path))
+}
+
+fn unless_missing(path: &Path, remove: fn(&Path) -> io::Result<()>) -> Result<(), Error> {
+    remove(path).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(at(path)(error)) })
+}
+
+fn entries(directory: &str) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+impl Files {
+    pub fn new(data_dir: &Path, pod: &Pod) -> Self {
+        let meta = &pod.metadata;
+        let [name, namespace, uid] =
+            [&meta.name, &meta.namespace, &meta.uid].map(|it| it.as_deref().unwrap_or_default());
+        let name = shortened(name, MAX_FILE_NAME.saturating_sub(namespace.len() + uid.len() + 2));
+        Self {
+            directory: pods_directory(data_dir).join(uid),
+            logs: Path::new(POD_LOGS).join(format!("{namespace}_{name}_{uid}")),
+            label: format!("{name}_{namespace}"),
+            uid: uid.into(),
+        }
+    }
+
+    /// The pod's own directory comes first, because it is how the rest is found again after a crash.
+    pub fn create(&self) -> Result<(), Error> {
+        make_directory(&self.directory, 0o700)?;
+        make_directory(&self.logs, 0o755)
+    }
+
+    /// Writes a file for containers to mount, which any user in them may read or, by `mode`, write.
+    fn share(path: PathBuf, contents: &str, mode: u32) -> Result<PathBuf, Error> {
+        let written =
+            fs::write(&path, contents).and_then(|()| fs::set_permissions(&path, Permissions::from_mode(mode)));
+        written.map_err(at(&path)).map(|()| path)
+    }
+
+    /// Running containers have the file mounted, so each address gets a file of its own, which is written once.
+    pub fn hosts(&self, pod_ip: &str, contents: &str) -> Result<PathBuf, Error> {
+        let path = self.directory.join(format!("hosts-{pod_ip}"));
+        if fs::metadata(&path).is_ok_and(|file| file.len() > 0) { Ok(path) } else { Self::share(path, contents, 0o644) }
+    }
+
+    fn termination_log(&self, container: &str, attempt: u32) -> PathBuf {
+        self.directory.join(format!("termination-{container}-{attempt}"))
+    }
+
+    /// Prepares for a run, and returns the file for its termination message.
+    pub fn create_run(&self, container: &str, attempt: u32) -> Result<PathBuf, Error> {
+        self.create()?;
+        make_directory(&self.logs.join(container), 0o755)?;
+        Self::share(self.termination_log(container, attempt), "", 0o666)
+    }
+
+    pub fn termination_message(&self, container: &str, attempt: u32) -> String {
+        let mut message = Vec::new();
+        let file = File::open(self.termination_log(container, attempt));
+        // A container that was adopted from another kubelet has no such file.
+        file.and_then(|file| file.take(MAX_TERMINATION_MESSAGE).read_to_end(&mut message)).ok();
+        String::from_utf8_lossy(&message).into()
+    }
+
+    fn link(&self, container: &str, id: &str) -> PathBuf {
+        let name = format!("{}_{container}-{id}", self.label);
+        Path::new(CONTAINER_LOGS).join(format!("{}.log", shortened(&name, MAX_FILE_NAME - ".log".len())))
+    }
+
+    pub fn link_log(&self, container: &str, attempt: u32, id: &str) -> Result<(), Error> {
+        make_directory(Path::new(CONTAINER_LOGS), 0o755)?;
+        let link = self.link(container, id);
+        symlink(self.logs.join(log_name(container, attempt)), &link).map_err(at(&link))
+    }
+
+    pub fn remove_run(&self, container: &str, attempt: u32, id: &str) -> Result<(), Error> {
+        let files = [
+            self.link(container, id),
+            self.logs.join(log_name(container, attempt)),
+            self.termination_log(container, attempt),
+        ];
+        files.iter().try_for_each(|file| unless_missing(file, |file| fs::remove_file(file)))
+    }
+
+    /// Prepares a volume and returns its path. `None` for a kind that is left out.
+    pub fn volume(&self, volume: &Volume, fs_group: Option<i64>) -> Result<Option<PathBuf>, Error> {
+        if let Some(source) = &volume.host_path {
+            return host_path(source).map_err(at(&source.path)).map(|()| Some(source.path.clone().into()));
+        }
+        if volume.empty_dir.is_none() {
+            return Ok(None);
+        }
+        let path = self.directory.join("volumes").join(&volume.name);
+        if !path.exists() {
+            // It appears under its name only once it has its owner and mode.
+            let draft = path.with_extension("draft");
+            make_directory(&draft, 0o700)?;
+            let group = fs_group.and_then(|group| group.try_into().ok());
+            let mode = Permissions::from_mode(if group.is_some() { 0o2777 } else { 0o777 });
+            let made = chown(&draft, None, group).and_then(|()| fs::set_permissions(&draft, mode));
+            made.and_then(|()| fs::rename(&draft, &path)).map_err(at(&path))?;
+        }
+        Ok(Some(path))
+    }
+
+    /// Goes by the uid alone, which may be all that is known of the pod. Nothing is ever mounted below these
+    /// directories in the host's namespace, so nothing is removed through a mount.
+    pub fn remove(&self) -> Result<(), Error> {
+        let suffix = format!("_{}", self.uid);
+        for logs in entries(POD_LOGS).filter(|logs| logs.to_string_lossy().ends_with(&suffix)) {
+            let mut links =
+                entries(CONTAINER_LOGS).filter(|link| link.read_link().is_ok_and(|to| to.starts_with(&logs)));
+            links.try_for_each(|link| unless_missing(&link, |link| fs::remove_file(link)))?;
+            unless_missing(&logs, |logs| fs::remove_dir_all(logs))?;
+        }
+        unless_missing(&self.directory, |directory| fs::remove_dir_all(directory))
+    }
+}
+
+fn host_path(source: &HostPathVolumeSource) -> io::Result<()> {
+    let (path, wanted) = (Path::new(&source.path), source.type_.as_deref().unwrap_or_default());
+    match wanted {
+        "" => return Ok(()),
+        "DirectoryOrCreate" if !path.exists() => DirBuilder::new().recursive(true).mode(0o755).create(path)?,
+        "FileOrCreate" if !path.exists() => drop(File::create_new(path)?),
+        _ => {}
+    }
+    let found = fs::metadata(path)?.file_type();
+    let wanted = wanted.trim_end_matches("OrCreate");
+    let fits = match wanted {
+        "Directory" => found.is_dir(),
+        "File" => found.is_file(),
+        "Socket" => found.is_socket(),
+        "CharDevice" => found.is_char_device(),
+        "BlockDevice" => found.is_block_device(),
+        _ => false,
+    };
+    if fits { Ok(()) } else { Err(io::Error::other(format!("hostPath type check failed: it is not a {wanted}"))) }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    fn files(data_dir: &Path, name: &str) -> Files {
+        Files::new(data_dir, &from_value(json!({"metadata": {"name": name, "namespace": "ns", "uid": "u"}})).unwrap())
+    }
+
+    #[test]
+    fn the_longest_pod_name_still_fits_a_file_name() {
+        let files = files(Path::new("/data"), &"a".repeat(253));
+        assert!(files.logs.to_str().unwrap().ends_with("a_u"));
+        assert_eq!([&files.logs, &files.link("main", "id")].map(|path| path.file_name().unwrap().len()), [255, 255]);
+    }
+
+    #[test]
+    fn a_host_path_is_made_or_checked_by_its_type() {
+        let directory = tempfile::tempdir().unwrap();
+        let prepare = |kind: &str| {
+            let volume = json!({"name": "v", "hostPath": {"path": directory.path().join("made"), "type": kind}});
+            files(directory.path(), "p").volume(&from_value(volume).unwrap(), None).map_err(|error| error.to_string())
+        };
+        assert!(prepare("Directory").unwrap_err().contains("No such file"));
+        assert!(prepare("DirectoryOrCreate").unwrap().unwrap().is_dir());
+        assert!(prepare("FileOrCreate").unwrap_err().contains("not a File"));
+    }
+}

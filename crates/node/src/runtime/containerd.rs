@@ -1,0 +1,154 @@
+//! Coracle's own containerd: its files, and how it is started or adopted.
+//!
+//! It has its own socket, root and state, so Docker on the same host is untouched. It outlives Coracle, because it is
+//! what copies the containers' output to their logs.
+
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use ipnet::Ipv4Net;
+use rustix::thread::{CapabilitySet, capabilities};
+use serde_json::json;
+use tokio::process::Command;
+
+use super::programs::Programs;
+use super::{answering, listener};
+use crate::cri::Cri;
+use crate::error::at;
+use crate::{Error, image};
+
+pub const SOCKET: &str = "/run/coracle/containerd.sock";
+pub const BRIDGE: &str = "coracle0";
+const CNI_DIRECTORY: &str = "/run/coracle/cni";
+/// A link to the data directory that the state in `/run` belongs to.
+const OWNER: &str = "/run/coracle/data";
+/// Has an entry for each container that runs.
+const TASKS: &str = "/run/coracle/containerd/io.containerd.runtime.v2.task/k8s.io";
+
+const START_PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct Containerd {
+    data_dir: PathBuf,
+    programs: Programs,
+}
+
+impl Containerd {
+    /// Changes nothing.
+    pub fn check(data_dir: &Path) -> Result<Self, Error> {
+        let programs = Programs::find()?;
+        let busy = fs::read_dir(TASKS).is_ok_and(|mut tasks| tasks.next().is_some());
+        match fs::canonicalize(OWNER) {
+            Ok(owner) if busy && fs::canonicalize(data_dir).ok().as_ref() != Some(&owner) => {
+                Err(Error::OtherCluster(owner))
+            }
+            _ => Ok(Self { data_dir: data_dir.to_owned(), programs }),
+        }
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.data_dir.join("containerd").join(name)
+    }
+
+    fn config(&self) -> String {
+        // Without this capability, as in a container, no process may make itself less likely to be killed.
+        let restricted = !capabilities(None).is_ok_and(|own| own.effective.contains(CapabilitySet::SYS_RESOURCE));
+        // JSON's strings are also TOML's.
+        let fill = |line: &str| match line.split_once('$') {
+            Some((key, "ROOT")) => format!("{key}{}\n", json!(self.file("root").to_string_lossy())),
+            Some((key, "RUNC")) => format!("{key}{}\n", json!(self.programs.runc.to_string_lossy())),
+            Some((key, "PLUGINS")) => format!("{key}{}\n", json!(self.programs.plugins)),
+            Some((key, "PAUSE_IMAGE")) => format!("{key}{}\n", json!(image::pause::NAME)),
+            Some((key, "RESTRICT_OOM_SCORE")) => format!("{key}{restricted}\n"),
+            _ => format!("{line}\n"),
+        };
+        include_str!("containerd.toml").lines().map(fill).collect()
+    }
+
+    /// Returns once a containerd with today's configuration answers.
+    pub async fn ensure_running(&self, cri: &Cri) -> Result<(), Error> {
+        let config = self.config();
+        if let Some(running) = listener(Path::new(SOCKET)).await {
+            let ours = fs::canonicalize(OWNER).ok() == fs::canonicalize(&self.data_dir).ok();
+            let its_config = fs::read_to_string(self.file("config.toml")).ok().filter(|_| ours);
+            tokio::select! {
+                biased;
+                () = running.ended() => {}
+                answered = self.answers(cri) => {
+                    answered?;
+                    match its_config {
+                        Some(its_config) if its_config == config => return Ok(()),
+                        Some(_) => tracing::info!("restarting containerd, because its configuration has changed"),
+                        None => remove_all_pods(cri).await?,
+                    }
+                    running.kill().await;
+                }
+            }
+        }
+        self.spawn(&config, cri).await
+    }
+
+    async fn answers(&self, cri: &Cri) -> Result<(), Error> {
+        let what = |cause| format!("did not answer within {START_PATIENCE:?} ({cause})");
+        answering(cri, START_PATIENCE)
+            .await
+            .map_err(|cause| Error::Containerd { what: what(cause), log: self.file("log") })
+    }
+
+    async fn spawn(&self, config: &str, cri: &Cri) -> Result<(), Error> {
+        let (config_file, log) = (self.file("config.toml"), self.file("log"));
+        for directory in [&self.file(""), Path::new(CNI_DIRECTORY)] {
+            DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(at(directory))?;
+        }
+        fs::write(&config_file, config).map_err(at(&config_file))?;
+        // Neither is there on a first start.
+        fs::remove_file(OWNER).ok();
+        fs::rename(&log, self.file("log.previous")).ok();
+        symlink(&self.data_dir, OWNER).map_err(at(OWNER))?;
+
+        let mut command = Command::new(&self.programs.containerd);
+        command.arg("--config").arg(config_file).current_dir("/").env_remove("NOTIFY_SOCKET");
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log).map_err(at(&log))?);
+        // In a process group of its own, it is out of reach of Ctrl-C.
+        let mut child = command.process_group(0).spawn().map_err(at(&self.programs.containerd))?;
+        tokio::select! {
+            biased;
+            _ = child.wait() => {
+                let said = fs::read_to_string(&log).unwrap_or_default();
+                Err(Error::Containerd { what: format!("ended as it started: {}", said.lines().last().unwrap_or("")), log })
+            }
+            answered = self.answers(cri) => {
+                tokio::spawn(async move { child.wait().await });
+                answered
+            }
+        }
+    }
+
+    /// Gives containerd the pods' network. Addresses are recorded in `/run`, so none stays taken after a reboot.
+    pub fn write_network(&self, pod_cidr: Ipv4Net) -> Result<(), Error> {
+        let ipam = json!({"type": "host-local", "subnet": pod_cidr.to_string(), "dataDir": "/run/coracle/addresses"});
+        let bridge = json!({
+            "type": "bridge", "bridge": BRIDGE, "isDefaultGateway": true, "forceAddress": true, "hairpinMode": true,
+            "ipam": ipam,
+        });
+        // Ubuntu 22.04's plugins know no later version.
+        let network = json!({"cniVersion": "0.4.0", "name": "coracle", "plugins": [bridge]}).to_string();
+        let file = Path::new(CNI_DIRECTORY).join("coracle.conflist");
+        // containerd reloads at every write, and has no network while the file is cut short.
+        if fs::read_to_string(&file).is_ok_and(|written| written == network) {
+            return Ok(());
+        }
+        fs::write(&file, network).map_err(at(&file))
+    }
+}
+
+/// Ends the pods of a cluster whose data directory was removed. Nothing else could ever end them.
+async fn remove_all_pods(cri: &Cri) -> Result<(), Error> {
+    for sandbox in cri.sandboxes(Default::default()).await? {
+        tracing::warn!(sandbox = sandbox.id, "ending a pod of a cluster whose data directory is gone");
+        cri.stop_sandbox(&sandbox.id).await?;
+    }
+    Ok(())
+}
