@@ -51,6 +51,7 @@ impl Connector {
     }
 }
 
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but is small and builds quickly everywhere")]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
