@@ -129,3 +129,35 @@ impl Prober<'_> {
 fn seconds(count: i32) -> Duration {
     Duration::from_secs(count.max(1).unsigned_abs().into())
 }
+
+#[cfg(test)]
+mod tests {
+    use parking_lot::Mutex;
+    use serde_json::{from_value, json};
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_http_probe_goes_by_the_status_and_tells_why_it_fails() {
+        for (status, passes) in [(302, true), (503, false)] {
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let ports = json!([{"name": "web", "containerPort": listener.local_addr().unwrap().port()}]);
+            let container = from_value(json!({"name": "a", "ports": ports})).unwrap();
+            let probe = json!({"httpGet": {"port": "web", "path": "up"}, "failureThreshold": 1, "timeoutSeconds": 60});
+            let (probe, cri) = (from_value(probe).unwrap(), Cri::new("/nonexistent".as_ref()));
+            let server = async {
+                let ((mut socket, _), mut request) = (listener.accept().await.unwrap(), [0; 1024]);
+                assert!(socket.read(&mut request).await.unwrap() > 0 && request.starts_with(b"GET /up "));
+                // The body never comes, and must not be waited for.
+                socket.write_all(format!("HTTP/1.1 {status} X\r\ncontent-length: 9\r\n\r\n").as_bytes()).await.unwrap();
+                socket
+            };
+            let prober = Prober { cri: &cri, id: "a", pod_ip: "127.0.0.1", container: &container, probe: &probe };
+            let told = Mutex::new(String::new());
+            let (verdict, _) = tokio::join!(prober.until_changed(None, |why| *told.lock() = why.to_string()), server);
+            assert_eq!((verdict, told.lock().ends_with("503")), (passes, !passes));
+        }
+    }
+}
