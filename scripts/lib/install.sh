@@ -1,0 +1,121 @@
+# shellcheck shell=bash
+# Installs what Coracle needs on Debian or Ubuntu. Sourced by scripts/up and scripts/test.
+#
+# Each function looks for programs, not for packages, so it accepts a copy from anywhere and does nothing the second time.
+
+KUBECTL_PREFIX=${XDG_CACHE_HOME:-$HOME/.cache}/coracle/kubectl-1.34
+PATH=$PATH:/usr/sbin:/sbin:${CARGO_HOME:-$HOME/.cargo}/bin
+
+say() { printf '==> %s\n' "$*" >&2; }
+fail() { printf 'error: %s\n' "$*" >&2; exit 1; }
+
+# have PROGRAM...
+have() {
+  local program
+  for program; do command -v "$program" >/dev/null || return 1; done
+}
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  else
+    have sudo || fail "this needs root, and sudo is not installed: run it as root"
+    sudo "$@"
+  fi
+}
+
+update_package_lists() {
+  have apt-get || fail "apt-get was not found: install $* with this system's package manager, and run this again"
+  [[ -n ${package_lists_updated-} ]] || as_root apt-get update -qq
+  package_lists_updated=yes
+}
+
+# install_packages PACKAGE...
+install_packages() {
+  (($# > 0)) || return 0
+  say "Installing $*"
+  update_package_lists "$@"
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null ||
+    fail "could not install $*"
+}
+
+# A distribution's Rust is too old, and a toolchain is the user's own choice, so this one only checks.
+require_rust() {
+  local needed found
+  needed=$(sed -n 's/^rust-version = "\(.*\)"$/\1/p' "${BASH_SOURCE[0]%/*}/../../Cargo.toml")
+  have cargo rustc || fail "Rust was not found: install $needed or later with rustup, and run this as the user who has it"
+  found=$(rustc --version | cut -d' ' -f2)
+  printf '%s\n' "$needed" "$found" | sort --version-sort --check=quiet ||
+    fail "Rust $found is too old: Coracle needs $needed or later (rustup update)"
+}
+
+install_c_compiler() {
+  have cc && cc -E - <<<'#include <stdio.h>' >/dev/null 2>&1 && return
+  install_packages gcc libc6-dev
+}
+
+have_cni_plugins() {
+  local directory
+  for directory in /opt/cni/bin /usr/lib/cni /usr/libexec/cni; do
+    have "$directory"/{bridge,host-local,loopback} && return
+  done
+  return 1
+}
+
+# containerd, runc, the CNI plugins and nftables.
+install_node_programs() {
+  local missing=()
+  have containerd containerd-shim-runc-v2 ctr || missing+=(containerd)
+  have runc || missing+=(runc)
+  have_cni_plugins || missing+=(containernetworking-plugins)
+  have nft || missing+=(nftables)
+  install_packages "${missing[@]}"
+}
+
+# An image holds no libraries, so its busybox must be static.
+install_busybox() {
+  have busybox && ! ldd "$(command -v busybox)" >/dev/null 2>&1 && return
+  install_packages busybox-static
+}
+
+# What the end-to-end tests make their hosts with.
+install_namespace_tools() {
+  local missing=()
+  have ip || missing+=(iproute2)
+  have unshare nsenter setpriv findmnt flock || missing+=(util-linux)
+  install_packages "${missing[@]}"
+}
+
+# Puts conda-forge's kubectl 1.34 first on PATH. Fails where micromamba is not installed.
+use_conda_kubectl() {
+  if [[ ! -x $KUBECTL_PREFIX/bin/kubectl ]]; then
+    have micromamba || return 1
+    say "Installing kubectl 1.34 from conda-forge into $KUBECTL_PREFIX"
+    micromamba create --quiet --yes --prefix "$KUBECTL_PREFIX" --channel conda-forge 'kubernetes-client=1.34' >&2 ||
+      return 1
+  fi
+  PATH=$KUBECTL_PREFIX/bin:$PATH
+}
+
+# Any kubectl, if there is none.
+install_kubectl() {
+  have kubectl || use_conda_kubectl && return
+  update_package_lists kubectl
+  local package
+  for package in kubectl kubernetes-client; do
+    if apt-get install --simulate "$package" >/dev/null 2>&1; then
+      install_packages "$package"
+      return
+    fi
+  done
+  # Ubuntu has it only as a snap.
+  have snap || fail "this distribution has no package of kubectl: install kubectl or micromamba, and run this again"
+  say "Installing kubectl as a snap"
+  as_root snap install kubectl --classic --channel=1.34/stable
+  PATH=$PATH:/snap/bin
+}
+
+# For tests: kubectl 1.34 wherever it can be had, because Debian's is old.
+install_current_kubectl() {
+  [[ $(kubectl version --client 2>/dev/null) == *v1.34.* ]] || use_conda_kubectl || install_kubectl
+}
