@@ -1,1 +1,59 @@
-//! Internal to Coracle: the built-in controllers.
+//! Internal to Coracle: the built-in controllers. Its API may change in any release.
+//!
+//! Each controller is two functions. `start` says which caches it reads, and which keys an event
+//! touches. `plan` is pure: from cached objects and the time it makes a plan of writes. The
+//! [`engine`] carries out every controller's plans.
+
+mod deployment;
+mod endpoints;
+mod engine;
+mod garbage;
+mod inventory;
+mod namespace;
+mod namespace_defaults;
+mod object;
+mod ownership;
+mod pod_cidr;
+mod replica_set;
+#[cfg(test)]
+mod world;
+
+use coracle_ambient::{Clock, Random};
+use coracle_client::{Clientset, InformerFactory, Result};
+use ipnet::Ipv4Net;
+use tokio::task::JoinSet;
+
+use self::engine::Engine;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The cluster's certificate authority in PEM, which every namespace gets as `kube-root-ca.crt`.
+    pub root_ca: String,
+    /// The range of pod addresses, of which each node gets a /24.
+    pub pod_cidr: Ipv4Net,
+}
+
+/// Starts every controller, and returns once their caches are synced. Dropping the set ends them.
+///
+/// Garbage collection and namespace deletion follow every kind. They begin when they are ready and
+/// are not waited for, so that one broken API group does not hold up the rest.
+pub async fn start(
+    config: Config,
+    client: &Clientset,
+    informers: &InformerFactory,
+    clock: Clock,
+    random: Random,
+) -> Result<JoinSet<()>> {
+    let mut engine = Engine::new(client, informers, clock, random);
+    namespace_defaults::start(&mut engine, config.root_ca);
+    pod_cidr::start(&mut engine, config.pod_cidr);
+    deployment::start(&mut engine);
+    replica_set::start(&mut engine);
+    endpoints::start(&mut engine);
+
+    let inventory = inventory::Inventory::new();
+    let listeners = vec![garbage::start(&mut engine, &inventory), namespace::start(&mut engine, &inventory)];
+    let mut tasks = engine.synced().await?;
+    tasks.spawn(inventory.follow(client.clone(), listeners));
+    Ok(tasks)
+}

@@ -1,0 +1,170 @@
+//! What runs controllers: events become keys, keys become plans, and plans become writes.
+
+mod executor;
+mod plan;
+
+use std::collections::HashMap;
+use std::fmt::Debug;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use coracle_ambient::{Clock, Random};
+use coracle_client::{
+    Clientset, Event, EventRecorder, Informer, InformerFactory, Key, Object, Result, Subscription, Work, WorkQueue,
+};
+use parking_lot::Mutex;
+use tokio::task::JoinSet;
+
+pub use self::executor::Cache;
+use self::executor::{Executor, Outcome};
+pub use self::plan::{Action, Context, Expectation, Note, Operation, Plan, Target};
+use crate::inventory::Inventory;
+
+/// Most of a key's time goes to waiting for a commit, which concurrent writes share.
+const CONCURRENT_KEYS: usize = 64;
+
+pub trait WorkKey: Clone + Eq + Hash + Debug + Send + Sync + 'static {}
+
+impl<T: Clone + Eq + Hash + Debug + Send + Sync + 'static> WorkKey for T {}
+
+pub struct Engine {
+    client: Clientset,
+    pub informers: InformerFactory,
+    clock: Clock,
+    random: Random,
+    caches: Vec<Arc<dyn Cache>>,
+    tasks: JoinSet<()>,
+}
+
+/// A controller that is being wired up.
+pub struct Controller<T = Key> {
+    name: &'static str,
+    pub queue: WorkQueue<T>,
+    caches: Vec<Arc<dyn Cache>>,
+    inventory: Option<Inventory>,
+    subscriptions: Vec<Subscription>,
+}
+
+impl<T: WorkKey> Controller<T> {
+    /// `name` is the source of its events.
+    pub fn new(name: &'static str) -> Self {
+        Self { name, queue: WorkQueue::new(), caches: Vec::new(), inventory: None, subscriptions: Vec::new() }
+    }
+
+    /// Declares a cache that plans read. `enqueue` adds the keys that an event touches.
+    pub fn watch<K: Object>(
+        &mut self,
+        informer: &Informer<K>,
+        enqueue: impl Fn(&Event<K>, &WorkQueue<T>) + Send + Sync + 'static,
+    ) {
+        let queue = self.queue.clone();
+        self.subscriptions.push(informer.subscribe(move |event| enqueue(&event, &queue)));
+        self.caches.push(Arc::new(informer.clone()));
+    }
+
+    /// Declares that plans read the caches of every kind.
+    pub fn reads(&mut self, inventory: &Inventory) {
+        self.inventory = Some(inventory.clone());
+    }
+}
+
+/// For [`Controller::watch`]: the key of the object itself.
+pub fn itself<K: Object>(event: &Event<K>, queue: &WorkQueue<Key>) {
+    queue.add(Key::of(&**event.object()));
+}
+
+impl Engine {
+    pub fn new(client: &Clientset, informers: &InformerFactory, clock: Clock, random: Random) -> Self {
+        let (client, informers) = (client.clone(), informers.clone());
+        Self { client, informers, clock, random, caches: Vec::new(), tasks: JoinSet::new() }
+    }
+
+    /// Runs `controller` from when its caches are synced.
+    pub fn run<T: WorkKey>(
+        &mut self,
+        controller: Controller<T>,
+        plan: impl Fn(&T, &Context) -> Plan + Send + Sync + 'static,
+    ) {
+        self.launch(controller, Box::new(plan));
+    }
+
+    fn launch<T: WorkKey>(&mut self, controller: Controller<T>, plan: Planner<T>) {
+        let Controller { name, queue, caches, inventory, subscriptions } = controller;
+        self.caches.extend_from_slice(&caches);
+        let (own, all) = (caches.clone(), inventory.clone());
+        let executor = Executor {
+            client: self.client.clone(),
+            events: EventRecorder::new(&self.client, name, None),
+            random: self.random.clone(),
+            caches: Box::new(move |resource| {
+                let own = own.iter().find(|cache| cache.resource() == resource).cloned();
+                own.or_else(|| all.as_ref()?.cache(resource))
+            }),
+        };
+        let worker = Arc::new(Worker { name, queue, plan, executor, clock: self.clock, refusals: Mutex::default() });
+        self.tasks.spawn(async move {
+            let _subscriptions = subscriptions;
+            for cache in caches {
+                while cache.synced().await.is_err() {}
+            }
+            if let Some(inventory) = inventory {
+                inventory.settled().await;
+            }
+            worker.run().await;
+        });
+    }
+
+    /// Waits for every declared cache, and gives up the tasks.
+    pub async fn synced(self) -> Result<JoinSet<()>> {
+        futures::future::try_join_all(self.caches.iter().map(|cache| cache.synced())).await?;
+        Ok(self.tasks)
+    }
+}
+
+type Planner<T> = Box<dyn Fn(&T, &Context) -> Plan + Send + Sync>;
+
+struct Worker<T> {
+    name: &'static str,
+    queue: WorkQueue<T>,
+    plan: Planner<T>,
+    executor: Executor,
+    clock: Clock,
+    refusals: Mutex<HashMap<T, String>>,
+}
+
+impl<T: WorkKey> Worker<T> {
+    async fn run(self: Arc<Self>) {
+        let mut running = JoinSet::new();
+        loop {
+            tokio::select! {
+                biased;
+                Some(_) = running.join_next() => {}
+                Some(key) = self.queue.next(), if running.len() < CONCURRENT_KEYS => {
+                    running.spawn(self.clone().reconcile(key));
+                }
+            }
+        }
+    }
+
+    async fn reconcile(self: Arc<Self>, key: Work<T>) {
+        let context = Context { now: self.clock.now(), refusal: self.refusals.lock().remove(&*key) };
+        let plan = (self.plan)(&key, &context);
+        if let Some(time) = plan.again_at {
+            self.queue.add_after(key.clone(), self.clock.until(time));
+        }
+        let rest = plan.rest;
+        match Box::pin(self.executor.carry_out(plan)).await {
+            Outcome::Done if rest.is_zero() => {}
+            Outcome::Done => tokio::time::sleep(rest).await,
+            Outcome::TryAgain => key.retry(),
+            Outcome::Refused(why) => {
+                // Each time the backoff has grown eightfold, so that one stuck object does not fill the log.
+                if key.failures().is_multiple_of(3) {
+                    tracing::warn!("{} will try {:?} again: {why}", self.name, *key);
+                }
+                self.refusals.lock().insert(key.clone(), why);
+                key.retry();
+            }
+        }
+    }
+}

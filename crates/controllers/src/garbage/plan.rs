@@ -1,0 +1,136 @@
+//! What to do about one object, given its owners and its dependents.
+//!
+//! Every write names the version that it was planned from, and an owner counts as gone only if its
+//! deletion was seen or the server says so. A stale cache can therefore delay a deletion, but not cause one.
+
+use std::sync::Arc;
+
+use coracle_client::{DeleteOptions, GroupVersionResource, Metadata, Propagation, ResourceExt};
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use serde_json::{Value, json};
+
+use crate::engine::{Action, Expectation, Note, Operation, Plan, Target};
+use crate::object::Meta;
+
+const ORPHAN: &str = "orphan";
+const FOREGROUND: &str = "foregroundDeletion";
+
+pub struct Item {
+    pub resource: GroupVersionResource,
+    pub object: Arc<Metadata>,
+}
+
+pub enum Owner {
+    Cached(Item),
+    Deleted,
+    /// Gone, or so new that the cache lacks it.
+    NotCached(Target),
+    /// Its definition may be yet to come.
+    OfUnknownKind,
+    /// Namespaced, while the dependent is not.
+    OutOfReach,
+}
+
+pub trait Graph {
+    fn owner(&self, reference: &OwnerReference, namespace: &str) -> Owner;
+    fn dependents(&self, owner: &Metadata) -> Vec<Item>;
+}
+
+/// Whether its deletion waits for this controller.
+pub fn is_finalizing(object: &Metadata) -> bool {
+    waits_for_dependents(object) || object.is_deleting() && object.has_finalizer(ORPHAN)
+}
+
+fn waits_for_dependents(object: &Metadata) -> bool {
+    object.is_deleting() && object.has_finalizer(FOREGROUND)
+}
+
+impl Item {
+    fn patch(&self, metadata: Value) -> Operation {
+        Target::new(&self.resource, &*self.object).to(Action::merge_into(&*self.object, json!({"metadata": metadata})))
+    }
+
+    fn delete(&self, propagation: Propagation) -> Operation {
+        let options = DeleteOptions::default().propagation(propagation);
+        let options = options.resource_version(self.object.resource_version().unwrap_or_default());
+        Target::new(&self.resource, &*self.object).to(Action::Delete(options))
+    }
+}
+
+pub fn plan(item: &Item, kind: &str, graph: &dyn Graph) -> Plan {
+    let object = &*item.object;
+    if object.is_deleting() {
+        return Plan::of(finalize(item, graph));
+    }
+    let (mut kept, mut checks, mut awaited) = (Vec::new(), Vec::new(), false);
+    for reference in object.owner_references() {
+        match graph.owner(reference, object.home()) {
+            Owner::Cached(owner) if waits_for_dependents(&owner.object) => awaited = true,
+            Owner::Cached(_) | Owner::OfUnknownKind => kept.push(reference),
+            Owner::NotCached(owner) => checks.push(owner.to(Action::Expect(Expectation::Gone))),
+            Owner::Deleted => {}
+            Owner::OutOfReach => {
+                return Plan { warnings: vec![out_of_reach(item, kind, reference)], ..Plan::default() };
+            }
+        }
+    }
+    if kept.len() == object.owner_references().len() {
+        return Plan::default();
+    }
+    let dependents = if awaited { graph.dependents(object) } else { Vec::new() };
+    let blocks = |owner: &OwnerReference| owner.block_owner_deletion == Some(true);
+    let write = if !kept.is_empty() {
+        item.patch(json!({"ownerReferences": kept}))
+    } else if dependents.iter().any(|it| waits_for_dependents(&it.object))
+        && object.owner_references().iter().any(blocks)
+    {
+        // This may be a cycle, in which each would wait for the next for ever.
+        let unblocked = |owner: &OwnerReference| OwnerReference { block_owner_deletion: Some(false), ..owner.clone() };
+        item.patch(json!({"ownerReferences": object.owner_references().iter().map(unblocked).collect::<Vec<_>>()}))
+    } else if !dependents.is_empty() || object.has_finalizer(FOREGROUND) {
+        item.delete(Propagation::Foreground)
+    } else if object.has_finalizer(ORPHAN) {
+        item.delete(Propagation::Orphan)
+    } else {
+        item.delete(Propagation::Background)
+    };
+    Plan::of(checks).then([write])
+}
+
+/// Frees the dependents or waits for them, and then lets the object go.
+fn finalize(item: &Item, graph: &dyn Graph) -> Vec<Operation> {
+    let object = &*item.object;
+    let Some(finalizer) = [ORPHAN, FOREGROUND].into_iter().find(|name| object.has_finalizer(name)) else {
+        return Vec::new();
+    };
+    let dependents = graph.dependents(object);
+    if finalizer == ORPHAN && !dependents.is_empty() {
+        let free = |dependent: &Item| {
+            let others: Vec<_> =
+                dependent.object.owner_references().iter().filter(|it| it.uid != object.id()).collect();
+            dependent.patch(json!({"ownerReferences": others}))
+        };
+        return dependents.iter().map(free).collect();
+    }
+    let others = dependents.iter().filter(|dependent| dependent.object.id() != object.id());
+    let mut references = others.flat_map(|dependent| dependent.object.owner_references());
+    if references.any(|reference| reference.uid == object.id() && reference.block_owner_deletion == Some(true)) {
+        return Vec::new();
+    }
+    let others: Vec<_> = object.finalizers().iter().filter(|name| *name != finalizer).collect();
+    vec![item.patch(json!({"finalizers": others}))]
+}
+
+fn out_of_reach(item: &Item, kind: &str, owner: &OwnerReference) -> Note {
+    let about = ObjectReference {
+        api_version: Some(item.resource.api_version()),
+        kind: Some(kind.to_owned()),
+        name: item.object.metadata.name.clone(),
+        uid: item.object.metadata.uid.clone(),
+        ..ObjectReference::default()
+    };
+    let message =
+        format!("the owner {} {} is namespaced, so it cannot own a cluster-scoped object", owner.kind, owner.name);
+    Note { about: Arc::new(about), reason: "OwnerRefInvalidNamespace", message }
+}

@@ -1,0 +1,165 @@
+//! Empties a namespace that is being deleted, and then lets it go.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use coracle_client::{
+    ApiResource, DeleteOptions, Event, GroupVersionResource, Key, Lister, Metadata, Propagation, ResourceExt, WorkQueue,
+};
+use k8s_openapi::api::core::v1::{Namespace, NamespaceCondition, Pod};
+
+use crate::engine::{Action, Context, Controller, Engine, Expectation, Operation, Plan, Target};
+use crate::inventory::{Inventory, Listener};
+use crate::object::{Meta, stamp, truth};
+
+const FINALIZER: &str = "kubernetes";
+
+pub fn start(engine: &mut Engine, inventory: &Inventory) -> Arc<dyn Listener> {
+    let namespaces = engine.informers.informer::<Namespace>();
+    let mut controller = Controller::new("namespace-controller");
+    controller.reads(inventory);
+    controller.watch(&namespaces, crate::engine::itself);
+    let listener = Terminating { namespaces: namespaces.lister().clone(), queue: controller.queue.clone() };
+    let inventory = inventory.clone();
+    engine.run(controller, move |key, context| {
+        let Some(namespace) = namespaces.lister().get(key).filter(|it| it.is_deleting()) else {
+            return Plan::default();
+        };
+        let kinds = inventory.kinds();
+        let deletable =
+            kinds.all.iter().filter(|it| it.api.namespaced && it.api.supports("list") && it.api.supports("delete"));
+        let contents = deletable.map(|kind| Content {
+            resource: kind.api.gvr.clone(),
+            objects: kind.cached.as_ref().map(|cached| cached.informer.lister().list(key.name())),
+        });
+        plan(&namespace, &contents.collect::<Vec<_>>(), &kinds.unavailable, context)
+    });
+    Arc::new(listener)
+}
+
+struct Terminating {
+    namespaces: Lister<Namespace>,
+    queue: WorkQueue<Key>,
+}
+
+impl Listener for Terminating {
+    fn object_changed(&self, _: &ApiResource, event: &Event<Metadata>) {
+        let key = Key::new("", event.object().home());
+        if self.namespaces.get(&key).is_some_and(|namespace| namespace.is_deleting()) {
+            self.queue.add(key);
+        }
+    }
+
+    fn kinds_changed(&self) {
+        self.namespaces.list("").iter().filter(|it| it.is_deleting()).for_each(|it| self.queue.add(Key::of(&**it)));
+    }
+}
+
+/// What a namespace holds of one resource.
+struct Content {
+    resource: GroupVersionResource,
+    /// `None` if the resource is not cached.
+    objects: Option<Vec<Arc<Metadata>>>,
+}
+
+impl Content {
+    fn cached(&self) -> &[Arc<Metadata>] {
+        self.objects.as_deref().unwrap_or_default()
+    }
+}
+
+fn plan(namespace: &Namespace, contents: &[Content], unavailable: &[String], context: &Context) -> Plan {
+    let finalizers = namespace.spec.iter().flat_map(|spec| spec.finalizers.iter().flatten());
+    if !finalizers.clone().any(|name| name == FINALIZER) {
+        return Plan::default();
+    }
+    let remaining: Vec<_> = contents.iter().filter(|content| !content.cached().is_empty()).collect();
+    if remaining.is_empty() && unavailable.is_empty() {
+        let everything = |content: &Content| Target::all_in(&content.resource, namespace.name());
+        let mut released = namespace.clone();
+        released.spec.get_or_insert_default().finalizers =
+            Some(finalizers.filter(|it| *it != FINALIZER).cloned().collect());
+        let plan =
+            Plan::of(contents.iter().filter(|it| it.objects.is_none()).map(|it| everything(it).to(Action::DeleteAll)))
+                .then(contents.iter().map(|content| everything(content).to(Action::Expect(Expectation::NoneLeft))))
+                .then([Operation::replace_part("finalize", &released)]);
+        return Plan { status: context.refusal.as_ref().and_then(|_| report(namespace, &[], &[], context)), ..plan };
+    }
+
+    // Pods end first, while the policies that confine them and the secrets that they mount are still there.
+    let pods = remaining.iter().position(|content| content.resource == GroupVersionResource::of::<Pod>());
+    let due = pods.map_or(&remaining[..], |pods| &remaining[pods..=pods]);
+    let delete = Action::Delete(DeleteOptions::default().propagation(Propagation::Background));
+    let plan = Plan::of(due.iter().flat_map(|content| {
+        let living = content.cached().iter().filter(|object| !object.is_deleting());
+        living.map(|object| Target::new(&content.resource, &**object).to(delete.clone()))
+    }));
+    let is_waiting = plan.steps.is_empty() || context.refusal.is_some();
+    let status = if is_waiting { report(namespace, &remaining, unavailable, context) } else { None };
+    Plan { status, ..plan }.resting_after(remaining.iter().map(|content| content.cached().len()).sum())
+}
+
+/// The write of the conditions that say what the namespace waits for, if they have changed.
+fn report(
+    namespace: &Namespace,
+    remaining: &[&Content],
+    unavailable: &[String],
+    context: &Context,
+) -> Option<Operation> {
+    let mut finalizers = BTreeMap::<&str, usize>::new();
+    for name in remaining.iter().flat_map(|content| content.cached()).flat_map(|object| object.finalizers()) {
+        *finalizers.entry(name).or_default() += 1;
+    }
+    let finalizers = finalizers.iter().map(|(name, count)| format!("{name} in {count} resource instances"));
+    let resources = remaining.iter().map(|content| {
+        let GroupVersionResource { resource, group, .. } = &content.resource;
+        format!("{resource}.{group} has {} resource instances", content.cached().len())
+    });
+    // Each is the type, the reason and message when all is well, the same when it is not, and the details.
+    let findings: [(_, _, _, Vec<String>); 4] = [
+        (
+            "NamespaceDeletionDiscoveryFailure",
+            ("ResourcesDiscovered", "All resources successfully discovered"),
+            ("DiscoveryFailed", "Discovery failed for some groups"),
+            unavailable.to_vec(),
+        ),
+        (
+            "NamespaceDeletionContentFailure",
+            ("ContentDeleted", "All content successfully deleted, may be waiting on finalization"),
+            ("ContentDeletionFailed", "Failed to delete all resource types"),
+            Vec::from_iter(context.refusal.clone()),
+        ),
+        (
+            "NamespaceContentRemaining",
+            ("ContentRemoved", "All content successfully removed"),
+            ("SomeResourcesRemain", "Some resources are remaining"),
+            resources.collect(),
+        ),
+        (
+            "NamespaceFinalizersRemaining",
+            ("ContentHasNoFinalizers", "All content-preserving finalizers finished"),
+            ("SomeFinalizersRemain", "Some content in the namespace has finalizers remaining"),
+            finalizers.collect(),
+        ),
+    ];
+
+    let mut reported = namespace.clone();
+    let conditions = reported.status.get_or_insert_default().conditions.get_or_insert_default();
+    for (type_, well, unwell, mut details) in findings {
+        details.sort();
+        let (reason, message) = match details.is_empty() {
+            true => (well.0, well.1.to_owned()),
+            false => (unwell.0, format!("{}: {}", unwell.1, details.join(", "))),
+        };
+        let position = conditions.iter().position(|old| old.type_ == type_).unwrap_or_else(|| {
+            conditions.push(NamespaceCondition { type_: type_.to_owned(), ..NamespaceCondition::default() });
+            conditions.len() - 1
+        });
+        let (condition, status) = (&mut conditions[position], truth(!details.is_empty()));
+        if condition.status != status {
+            (condition.status, condition.last_transition_time) = (status.to_owned(), stamp(context.now));
+        }
+        (condition.reason, condition.message) = (Some(reason.to_owned()), Some(message));
+    }
+    (reported != *namespace).then(|| Operation::replace_part("status", &reported))
+}

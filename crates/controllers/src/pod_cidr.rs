@@ -1,0 +1,52 @@
+//! Gives each node a range of pod addresses that no other node has.
+
+use std::sync::Arc;
+
+use ipnet::Ipv4Net;
+use k8s_openapi::api::core::v1::Node;
+use serde_json::json;
+
+use crate::engine::{Action, Controller, Engine, Note, Plan, Target};
+use crate::object::Meta;
+
+const NODE_PREFIX: u8 = 24;
+
+pub fn start(engine: &mut Engine, cluster: Ipv4Net) {
+    let nodes = engine.informers.informer::<Node>();
+    // There is one key, so each plan sees what the one before it gave out.
+    let mut controller = Controller::<()>::new("cidrAllocator");
+    controller.watch(&nodes, |event, queue| {
+        if event.before().is_none() || event.after().is_none() {
+            queue.add(());
+        }
+    });
+    engine.run(controller, move |(), _| plan(cluster, &nodes.lister().list("")));
+}
+
+fn ranges(node: &Node) -> impl Iterator<Item = &String> {
+    node.spec.iter().flat_map(|spec| spec.pod_cidr.iter().chain(spec.pod_cidrs.iter().flatten()))
+}
+
+fn plan(cluster: Ipv4Net, nodes: &[Arc<Node>]) -> Plan {
+    let taken: Vec<Ipv4Net> = nodes.iter().flat_map(|node| ranges(node)).filter_map(|it| it.parse().ok()).collect();
+    let taken = Ipv4Net::aggregate(&taken);
+    let all = cluster.subnets(NODE_PREFIX.max(cluster.prefix_len())).into_iter().flatten();
+    let mut free = all.filter(|range| !taken.iter().any(|other| other.contains(range) || range.contains(other)));
+
+    let (mut writes, mut warnings) = (Vec::new(), Vec::new());
+    for node in nodes.iter().map(|node| &**node).filter(|node| ranges(node).next().is_none()) {
+        match free.next().map(|range| range.to_string()) {
+            // A range cannot be changed once it is set, so the uid is all the precondition that this needs.
+            Some(range) => {
+                let patch = json!({"metadata": {"uid": node.id()}, "spec": {"podCIDR": range, "podCIDRs": [range]}});
+                let refusal = Note::new(node, "CIDRAssignmentFailed", format!("Cannot assign {range}: "));
+                writes.push(Target::of(node).to(Action::Merge(patch)).on_refusal(refusal));
+            }
+            None => {
+                let message = format!("Every /{NODE_PREFIX} of the pod range {cluster} belongs to another node");
+                warnings.push(Note::new(node, "CIDRNotAvailable", message));
+            }
+        }
+    }
+    Plan { warnings, ..Plan::of(writes) }
+}
