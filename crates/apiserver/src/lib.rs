@@ -1,1 +1,187 @@
-//! Internal to Coracle: the API server.
+//! The API server. `handler.rs` holds a request's path; everything that is particular to a kind is in `coracle-kinds`.
+//!
+//! This crate is internal to Coracle: its API may change in any release.
+
+mod access;
+mod admission;
+mod bootstrap;
+mod cache;
+mod catalog;
+mod claims;
+mod discovery;
+mod error;
+mod expiry;
+mod handler;
+mod health;
+mod http;
+mod metadata;
+mod metrics;
+mod openapi;
+mod render;
+mod subresources;
+mod verbs;
+
+use std::convert::Infallible;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use ::http::{Request, Response};
+use bytes::Bytes;
+use coracle_ambient::{Clock, Random};
+use coracle_store::Store;
+use coracle_tls::{Connector, Identity};
+use futures::future::BoxFuture;
+use http_body_util::BodyExt;
+use ipnet::Ipv4Net;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+
+use self::cache::Cache;
+use self::catalog::{Catalog, Served};
+pub use self::error::Error;
+pub use self::health::GIT_VERSION;
+pub use self::http::reply::Body;
+use self::http::reply::Warnings;
+use self::verbs::{Call, Options};
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+pub struct Config {
+    pub clock: Clock,
+    pub random: Random,
+    /// Where cluster IPs come from. At least a /30.
+    pub service_range: Ipv4Net,
+    /// Where pods reach this server.
+    pub advertised: SocketAddrV4,
+    pub max_requests_inflight: usize,
+    /// How nodes are called for logs and exec; `None` where no node is real.
+    pub nodes: Option<Connector>,
+}
+
+impl Config {
+    /// The cluster IP of `default/kubernetes`.
+    pub fn service_address(&self) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.service_range.network().to_bits() + 1)
+    }
+}
+
+struct Server {
+    config: Config,
+    cache: Arc<Cache>,
+    catalog: Catalog,
+    claims: claims::Claims,
+    seats: Arc<Semaphore>,
+    metrics: metrics::Metrics,
+    openapi: openapi::OpenApi,
+    identity: Identity,
+}
+
+impl Server {
+    /// A call that the server makes of its own accord.
+    fn own_call<'a>(
+        &'a self,
+        served: &'a Arc<Served>,
+        namespace: &'a str,
+        name: &'a str,
+        warnings: &'a Warnings,
+    ) -> Call<'a> {
+        let options = Options { manager: "kube-apiserver", ..Options::default() };
+        Call { server: self, served, caller: &self.identity, namespace, name, part: None, options, warnings }
+    }
+}
+
+/// A running API server. It has no socket of its own: a transport hands it requests.
+#[derive(Clone)]
+pub struct ApiServer {
+    server: Arc<Server>,
+    caller: Option<Arc<Identity>>,
+}
+
+impl ApiServer {
+    /// Returns once the cluster's own objects exist. The server works for as long as the tasks do; none ends by itself
+    /// unless the store fails.
+    pub async fn start(config: Config, store: Store) -> Result<(Self, JoinSet<()>), Error> {
+        let mut cache = Cache::new(store.backend, store.revision);
+        let catalog = Catalog::new(coracle_kinds::builtin(), &mut cache)?;
+        let claims = claims::Claims::new(&catalog, &mut cache)?;
+        cache.load(store.content)?;
+        let server = Arc::new(Server {
+            seats: Arc::new(Semaphore::new(config.max_requests_inflight.min(Semaphore::MAX_PERMITS))),
+            config,
+            cache: Arc::new(cache),
+            catalog,
+            claims,
+            metrics: metrics::Metrics::new(),
+            openapi: openapi::OpenApi::default(),
+            identity: Identity::new("system:apiserver", &[Identity::MASTERS]),
+        });
+        bootstrap::check_service_range(&server)?;
+
+        let mut tasks = JoinSet::new();
+        let mut spawn = |job: BoxFuture<'static, Result<(), Error>>| {
+            tasks.spawn(async { job.await.unwrap_or_else(|error| tracing::error!(%error, "the API server failed")) });
+        };
+        let this = server.clone();
+        spawn(Box::pin(async move { this.cache.follow(store.feed).await }));
+        let mut fixtures = Vec::new();
+        for stage in bootstrap::fixtures(&server)? {
+            bootstrap::ensure_all(&server, &stage).await?;
+            fixtures.extend(stage);
+        }
+        let this = server.clone();
+        spawn(Box::pin(async move { bootstrap::maintain(&this, &fixtures).await }));
+        for served in server.catalog.all().iter().filter(|served| served.resource.view.is_none()) {
+            if let Some(life) = served.resource.strategy.time_to_live() {
+                let (this, served) = (server.clone(), served.clone());
+                spawn(Box::pin(async move { expiry::expire(&this, &served, life).await }));
+            }
+        }
+        Ok((Self { server, caller: None }, tasks))
+    }
+
+    /// The in-memory transport: a handle whose every request is `caller`'s, and is authorized as such.
+    pub fn acting_as(&self, caller: Identity) -> Self {
+        Self { server: self.server.clone(), caller: Some(Arc::new(caller)) }
+    }
+
+    /// The in-memory transport for one of Coracle's own components, such as `system:kube-scheduler`.
+    pub fn for_component(&self, user: &str) -> Self {
+        self.acting_as(Identity::new(user, &[access::COMPONENTS]))
+    }
+
+    /// Unless this handle acts as someone, the caller is the `Arc<Identity>` in the request's extensions.
+    pub fn handle<B>(&self, mut request: Request<B>) -> BoxFuture<'static, Response<Body>>
+    where
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        if let Some(caller) = &self.caller {
+            request.extensions_mut().insert(caller.clone());
+        }
+        self.server.clone().handle_boxed(request.map(|body| body.map_err(std::io::Error::other).boxed_unsync()))
+    }
+}
+
+impl Server {
+    /// Not generic, so that the handler is compiled once, and here.
+    fn handle_boxed(self: Arc<Self>, request: Request<Body>) -> BoxFuture<'static, Response<Body>> {
+        Box::pin(async move { self.handle(request).await })
+    }
+}
+
+impl<B> tower::Service<Request<B>> for ApiServer
+where
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = futures::future::NeverError<BoxFuture<'static, Response<Body>>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        futures::FutureExt::never_error(self.handle(request))
+    }
+}

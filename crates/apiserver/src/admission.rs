@@ -1,0 +1,46 @@
+//! The rules about a write that depend on other objects. They run in the order in which they stand here.
+
+use coracle_store::{Action, Change};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::error::Error;
+use crate::verbs::Call;
+
+/// The namespaces that cannot be deleted.
+const IMMORTAL: [&str; 3] = ["default", "kube-system", "kube-public"];
+
+/// Admits a create (`old` is `None`) or an update. Returns what the commit must find unchanged for that to hold.
+pub fn write(call: &Call, old: Option<&Value>) -> Result<Vec<Change>, Error> {
+    Ok(Vec::from_iter(if old.is_none() && call.resource().namespaced { Some(open_namespace(call)?) } else { None }))
+}
+
+pub fn delete(call: &Call, object: &Value) -> Result<(), Error> {
+    let resource = call.resource();
+    if resource.group.is_empty() && resource.kind == "Namespace" && IMMORTAL.contains(&call.name) {
+        return Err(Error::forbidden(resource, call.name, "this namespace may not be deleted"));
+    }
+    call.server.claims.protect(call, object)
+}
+
+/// Nothing is created in a namespace that is missing or on its way out, where nobody would ever remove it.
+fn open_namespace(call: &Call) -> Result<Change, Error> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Metadata<'a> {
+        deletion_timestamp: Option<&'a str>,
+    }
+
+    let (namespaces, name) = (call.server.catalog.find("", "v1", "namespaces")?, call.namespace);
+    let namespace = namespaces.collection.get(name).ok_or_else(|| Error::not_found(&namespaces.resource, name))?;
+    if serde_json::from_slice::<Metadata>(namespace.document.metadata())?.deletion_timestamp.is_some() {
+        let why = format!("unable to create new content in namespace {name} because it is being terminated");
+        let cause = format!("namespace {name} is being terminated");
+        return Err(Error::forbidden(call.resource(), call.name, why).because(
+            "NamespaceTerminating",
+            cause,
+            "metadata.namespace",
+        ));
+    }
+    Ok(Change { key: namespaces.collection.store_key(name), expected: Some(namespace.revision), action: Action::Keep })
+}

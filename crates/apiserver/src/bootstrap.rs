@@ -1,0 +1,127 @@
+//! The objects that every cluster has. They are made at the start, and again whenever one is deleted or spoiled.
+
+use std::sync::Arc;
+
+use coracle_api::json::Parsed;
+use futures::future::{join_all, select_all, try_join_all};
+use http::StatusCode;
+use serde_json::{Value, json};
+
+use crate::cache::Field;
+use crate::catalog::Served;
+use crate::error::Error;
+use crate::verbs::write;
+use crate::{Server, metadata};
+
+pub struct Fixture {
+    served: Arc<Served>,
+    /// What must be in the object. Anything else that people add to it stays.
+    object: Value,
+}
+
+/// The namespaces, and then what lives in them.
+pub fn fixtures(server: &Server) -> Result<[Vec<Fixture>; 2], Error> {
+    let fixture = |group, plural, object| {
+        Ok::<_, Error>(Fixture { served: server.catalog.find(group, "v1", plural)?.clone(), object })
+    };
+    let namespace = |name| fixture("", "namespaces", json!({"metadata": {"name": name}}));
+    let priority = |name: &str, value: i64, description: &str| {
+        let class = json!({"metadata": {"name": name}, "value": value, "description": description});
+        fixture("scheduling.k8s.io", "priorityclasses", class)
+    };
+    let named = |labels| json!({"name": "kubernetes", "namespace": "default", "labels": labels});
+    let (range, address, port) =
+        (server.config.service_range, server.config.advertised.ip(), server.config.advertised.port());
+    let ports = json!([{"name": "https", "protocol": "TCP", "port": port}]);
+
+    let mut first = vec![
+        namespace("default")?,
+        namespace("kube-node-lease")?,
+        namespace("kube-public")?,
+        namespace("kube-system")?,
+        priority("system-node-critical", 2_000_001_000, "For pods that their node cannot do without.")?,
+        priority("system-cluster-critical", 2_000_000_000, "For pods that the cluster cannot do without.")?,
+    ];
+    let cidr = json!({"metadata": {"name": "kubernetes"}, "spec": {"cidrs": [range.to_string()]}});
+    first.push(fixture("networking.k8s.io", "servicecidrs", cidr)?);
+
+    let service = json!({
+        "metadata": named(json!({"component": "apiserver", "provider": "kubernetes"})),
+        "spec": {
+            "clusterIP": server.config.service_address().to_string(),
+            "ports": [{"name": "https", "protocol": "TCP", "port": 443, "targetPort": port}],
+        },
+    });
+    let mut second = vec![fixture("", "services", service)?];
+    // Pods cannot reach a server that is on loopback alone, and no endpoint may say that they can.
+    if !address.is_loopback() {
+        let endpoints = json!({
+            "metadata": named(json!({"endpointslice.kubernetes.io/skip-mirror": "true"})),
+            "subsets": [{"addresses": [{"ip": address}], "ports": ports}],
+        });
+        let slice = json!({
+            "metadata": named(json!({"kubernetes.io/service-name": "kubernetes"})),
+            "addressType": "IPv4",
+            "endpoints": [{"addresses": [address], "conditions": {"ready": true}}],
+            "ports": ports,
+        });
+        second.extend([fixture("", "endpoints", endpoints)?, fixture("discovery.k8s.io", "endpointslices", slice)?]);
+    }
+    Ok([first, second])
+}
+
+/// Refuses a range other than the one that the cluster's Services have their addresses from.
+pub fn check_service_range(server: &Server) -> Result<(), Error> {
+    let Some(stored) = server.catalog.find("networking.k8s.io", "v1", "servicecidrs")?.collection.get("kubernetes")
+    else {
+        return Ok(());
+    };
+    let (stored, range) =
+        (stored.document.parse()?["spec"]["cidrs"][0].take(), server.config.service_range.to_string());
+    if stored == range {
+        return Ok(());
+    }
+    Err(Error::bad_request(format!(
+        "this cluster's Services are in {stored}, not in {range}; start it with that range"
+    )))
+}
+
+pub async fn ensure_all(server: &Server, fixtures: &[Fixture]) -> Result<(), Error> {
+    try_join_all(fixtures.iter().map(|fixture| fixture.ensure(server))).await.map(drop)
+}
+
+/// Never returns, unless a collection cannot be watched.
+pub async fn maintain(server: &Server, fixtures: &[Fixture]) -> Result<(), Error> {
+    loop {
+        let revision = server.cache.revision();
+        let watch = |Fixture { served, object }: &Fixture| {
+            served.collection.watch(revision, Some((Field::Name, metadata::text(object, "name").into()))).ok()
+        };
+        let Some(watchers) = fixtures.iter().map(watch).collect::<Option<Vec<_>>>() else { continue };
+        for outcome in join_all(fixtures.iter().map(|fixture| fixture.ensure(server))).await {
+            if let Err(error) = outcome {
+                tracing::warn!(%error, "cannot restore one of the cluster's own objects");
+            }
+        }
+        select_all(watchers.iter().map(|watcher| Box::pin(watcher.inbox.changed()))).await;
+    }
+}
+
+impl Fixture {
+    async fn ensure(&self, server: &Server) -> Result<(), Error> {
+        let warnings = Default::default();
+        let [namespace, name] = ["namespace", "name"].map(|member| metadata::text(&self.object, member));
+        let call = server.own_call(&self.served, namespace, name, &warnings);
+        let edit = |live: Option<&Value>| {
+            let mut value = live.cloned().unwrap_or_default();
+            coracle_patch::merge_patch(&mut value, &self.object);
+            write::attribute(&call, live, write::decode(&call, Parsed { value, duplicates: Vec::new() })?)
+        };
+        match write::modify(&call, true, &edit).await {
+            // Someone has changed what cannot be changed back. That must not keep the cluster from starting.
+            Err(error) if error.code == StatusCode::UNPROCESSABLE_ENTITY => tracing::warn!(%error, "cannot restore it"),
+            written => drop(written?),
+        }
+        Ok(())
+    }
+}

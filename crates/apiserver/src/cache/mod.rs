@@ -1,0 +1,102 @@
+//! The whole store in memory, with recent history. It is fed by the backend's feed and by nothing else.
+//!
+//! Guaranteed: once [`Cache::revision`] is R, every change up to R is in its collection and in its watchers' inboxes.
+//! After [`Cache::catch_up`], so is every write that any server acknowledged before the call.
+//! Not guaranteed: that a collection holds nothing newer than R.
+
+mod collection;
+mod document;
+mod object;
+mod watchers;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use coracle_kinds::Strategy;
+use coracle_store::{Backend, Feed, Record, Revision};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+pub use self::collection::{Collection, Compacted, Event, Span, Watcher};
+pub use self::document::Document;
+pub use self::object::{Field, Object, key};
+pub use self::watchers::{Anchor, Closed};
+use crate::error::Error;
+
+/// Quiet collections are trimmed when others are written, but no more often than this.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct Cache {
+    pub backend: Box<dyn Backend>,
+    collections: BTreeMap<String, Arc<Collection>>,
+    revision: watch::Sender<Revision>,
+}
+
+impl Cache {
+    pub fn new(backend: Box<dyn Backend>, revision: Revision) -> Self {
+        Self { backend, collections: BTreeMap::new(), revision: watch::Sender::new(revision) }
+    }
+
+    /// The collection of the keys that start with `prefix`, which is made if it is new.
+    pub fn collection(&mut self, prefix: &str, strategy: Option<Arc<dyn Strategy>>) -> Arc<Collection> {
+        let floor = self.revision();
+        let new = || Arc::new(Collection::new(prefix.into(), strategy, floor));
+        self.collections.entry(prefix.into()).or_insert_with(new).clone()
+    }
+
+    pub fn collections(&self) -> impl Iterator<Item = &Arc<Collection>> {
+        self.collections.values()
+    }
+
+    pub fn load(&self, content: Vec<Record>) -> Result<(), Error> {
+        content.into_iter().try_for_each(|record| {
+            let value = record.value.as_deref().unwrap_or_default();
+            self.route(&record, |collection, key| collection.load(key, record.revision, value))
+        })
+    }
+
+    /// Applies the feed until it ends, or brings what cannot be read. Either way the cache is of no more use.
+    pub async fn follow(&self, mut feed: Feed) -> Result<(), Error> {
+        let mut swept = Instant::now();
+        while let Some(records) = feed.recv().await {
+            let now = Instant::now();
+            for record in &records {
+                self.route(record, |collection, key| {
+                    collection.apply(key, record.revision, record.value.as_deref(), now)
+                })?;
+            }
+            if let Some(last) = records.last() {
+                self.revision.send_replace(last.revision);
+            }
+            if now > swept + SWEEP_INTERVAL {
+                swept = now;
+                self.collections().for_each(|collection| collection.sweep(now));
+            }
+        }
+        Err(coracle_store::Error::Closed.into())
+    }
+
+    /// Keys of no known collection are left alone: another server may know them.
+    fn route(&self, record: &Record, take: impl FnOnce(&Collection, &str) -> Result<(), Error>) -> Result<(), Error> {
+        let known = record.key.split_once('/').and_then(|(prefix, key)| Some((self.collections.get(prefix)?, key)));
+        let taken = known.map_or(Ok(()), |(collection, key)| take(collection, key));
+        taken.map_err(|error| Error::internal(format!("the stored object {:?} cannot be read: {error}", record.key)))
+    }
+
+    pub fn revision(&self) -> Revision {
+        *self.revision.borrow()
+    }
+
+    pub async fn reach(&self, revision: Revision) {
+        if self.revision() < revision {
+            // The sender is our own, so it cannot be gone.
+            let _ = self.revision.subscribe().wait_for(|&reached| reached >= revision).await;
+        }
+    }
+
+    pub async fn catch_up(&self) -> Result<Revision, Error> {
+        self.reach(self.backend.revision().await?).await;
+        Ok(self.revision())
+    }
+}

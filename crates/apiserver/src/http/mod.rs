@@ -1,0 +1,7 @@
+//! HTTP as the Kubernetes API speaks it: paths, options, media types and bodies.
+
+pub mod body;
+pub mod media;
+pub mod query;
+pub mod reply;
+pub mod route;

@@ -1,0 +1,107 @@
+//! What a request asks for, read from its method and path before anything is looked up.
+
+use http::Method;
+use percent_encoding::percent_decode_str;
+
+use super::query::Query;
+use crate::error::Error;
+
+/// A request about objects, in the terms that authorization uses. An absent part is empty.
+#[derive(Debug, Default, PartialEq)]
+pub struct Target {
+    pub verb: &'static str,
+    pub group: String,
+    pub version: String,
+    pub namespace: String,
+    pub plural: String,
+    pub name: String,
+    pub subresource: String,
+}
+
+impl Target {
+    /// `None` for a path that is not about objects, such as `/version` or `/apis/apps/v1`.
+    pub fn parse(method: &Method, path: &str, query: &Query) -> Result<Option<Self>, Error> {
+        let decode = |segment| percent_decode_str(segment).decode_utf8().map_err(Error::bad_request);
+        let segments = path.trim_matches('/').split('/').map(decode).collect::<Result<Vec<_>, _>>()?;
+        let segments: Vec<&str> = segments.iter().map(|segment| &**segment).collect();
+        let (group, version, rest) = match &segments[..] {
+            ["api", version, rest @ ..] if !rest.is_empty() => ("", version, rest),
+            ["apis", group, version, rest @ ..] if !rest.is_empty() => (*group, version, rest),
+            _ => return Ok(None),
+        };
+        // A slash in a name would reach across the key's namespace.
+        if let Some(bad) = segments.iter().find(|segment| segment.is_empty() || segment.contains('/')) {
+            return Err(Error::bad_request(format!("the path has the invalid segment {bad:?}")));
+        }
+        let (old_style_watch, rest) = match rest {
+            ["watch", rest @ ..] => (true, rest),
+            rest => (false, rest),
+        };
+        let (namespace, rest) = match rest {
+            ["namespaces", _] | ["namespaces", _, "status" | "finalize"] => ("", rest),
+            ["namespaces", namespace, rest @ ..] => (*namespace, rest),
+            rest => ("", rest),
+        };
+        let (plural, name, subresource) = match *rest {
+            [plural] => (plural, "", ""),
+            [plural, name] => (plural, name, ""),
+            [plural, name, subresource] => (plural, name, subresource),
+            _ => return Err(Error::no_route()),
+        };
+        let verb = match (method.as_str(), name.is_empty()) {
+            ("GET", _) if old_style_watch => "watch",
+            ("GET", true) if query.flag("watch") => "watch",
+            ("GET", true) => "list",
+            ("GET", false) => "get",
+            ("POST", _) => "create",
+            ("PUT", false) => "update",
+            ("PATCH", false) => "patch",
+            ("DELETE", true) => "deletecollection",
+            ("DELETE", false) => "delete",
+            _ => return Err(Error::no_method()),
+        };
+        Ok(Some(Self {
+            verb,
+            group: group.into(),
+            version: (*version).into(),
+            namespace: namespace.into(),
+            plural: plural.into(),
+            name: name.into(),
+            subresource: subresource.into(),
+        }))
+    }
+
+    /// Whether it stays open for as long as the caller likes, and so is neither counted nor timed.
+    pub fn is_long_running(&self) -> bool {
+        self.verb == "watch" || matches!(&*self.subresource, "log" | "exec" | "attach" | "portforward")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(request: &str) -> Result<Option<String>, u16> {
+        let (method, uri) = request.split_once(' ').unwrap();
+        let (path, query) = uri.split_once('?').unwrap_or((uri, ""));
+        let target = Target::parse(&method.parse().unwrap(), path, &Query::new(query)).map_err(|error| error.code)?;
+        Ok(target.map(|t| [t.verb, &t.group, &t.namespace, &t.plural, &t.name, &t.subresource].join("|")))
+    }
+
+    #[test]
+    fn paths_become_targets() {
+        for (request, expected) in [
+            ("GET /api/v1/namespaces", "list|||namespaces||"),
+            ("PUT /api/v1/namespaces/a/finalize", "update|||namespaces|a|finalize"),
+            ("GET /api/v1/namespaces/a/pods?watch=1", "watch||a|pods||"),
+            ("GET /api/v1/watch/namespaces/a/pods/b", "watch||a|pods|b|"),
+            ("PATCH /apis/apps/v1/namespaces/a/deployments/b/scale", "patch|apps|a|deployments|b|scale"),
+            ("DELETE /apis/x.io/v1/roles/system%3Anode/", "delete|x.io||roles|system:node|"),
+        ] {
+            assert_eq!(parse(request), Ok(Some(expected.into())), "{request}");
+        }
+        assert_eq!(parse("GET /apis/apps/v1"), Ok(None));
+        assert_eq!(parse("GET /api/v1/pods/default%2Fa"), Err(400));
+        assert_eq!(parse("PUT /api/v1/pods"), Err(405));
+    }
+}

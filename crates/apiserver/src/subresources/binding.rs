@@ -1,0 +1,67 @@
+//! Binding: the one write that gives a pod its node.
+
+use coracle_api::json::{self, Parsed};
+use coracle_kinds::{FieldError, Problem};
+use http::StatusCode;
+use serde_json::{Value, json};
+
+use crate::catalog::builtin_type;
+use crate::error::Error;
+use crate::http::media::Media;
+use crate::http::reply::{self, Reply};
+use crate::metadata;
+use crate::verbs::{Call, write};
+
+/// Serves both `pods/binding` and `bindings`.
+pub async fn bind(call: &Call<'_>, body: Parsed, media: Media) -> Result<Reply, Error> {
+    let binding = call.conform(body, builtin_type("v1", "Binding")?, "v1", "Binding").map_err(Error::bad_request)?;
+    if !call.name.is_empty() {
+        write::check_name(call, &binding)?;
+    }
+    let pods = call.server.catalog.find("", "v1", "pods")?;
+    let call = Call { served: pods, name: metadata::text(&binding, "name"), ..*call };
+    let node = target(&binding).map_err(|errors| Error::invalid("", "Binding", call.name, &errors))?;
+    loop {
+        let old = call.existing().await?;
+        let [uid, version] = ["uid", "resourceVersion"].map(|name| metadata::text(&binding, name));
+        write::check_preconditions(&call, &old.value, uid, version)?;
+        let mut pod = bound(old.value.clone(), &binding, node, &metadata::stamp(call.now()))
+            .map_err(|why| Error::conflict(call.resource(), call.name, format!("pod {} {why}", call.name)))?;
+        json::normalize(pods.ty, &mut pod)?;
+        if call.put(Some(&old), pod, Vec::new()).await?.is_some() {
+            let status =
+                json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "code": 201});
+            return reply::value(StatusCode::CREATED, media, &status);
+        }
+    }
+}
+
+fn target(binding: &Value) -> Result<&str, Vec<FieldError>> {
+    let (kind, name) = (&binding["target"]["kind"], binding["target"]["name"].as_str());
+    let wrong_kind = (!kind.is_null() && kind != "Node").then(|| {
+        FieldError::new("target.kind", Problem::NotSupported, Some(kind.clone()), "supported values: \"Node\"")
+    });
+    let no_name = name.is_none().then(|| FieldError::new("target.name", Problem::Required, None, ""));
+    name.filter(|_| wrong_kind.is_none()).ok_or_else(|| wrong_kind.into_iter().chain(no_name).collect())
+}
+
+fn bound(mut pod: Value, binding: &Value, node: &str, now: &str) -> Result<Value, String> {
+    if metadata::is_deleting(&pod) {
+        return Err("is being deleted, cannot be assigned to a host".into());
+    }
+    if let Some(other) = pod["spec"].get("nodeName") {
+        return Err(format!("is already assigned to node {other}"));
+    }
+    if pod["spec"].get("schedulingGates").is_some() {
+        return Err("has non-empty .spec.schedulingGates".into());
+    }
+    pod["spec"]["nodeName"] = node.into();
+    for (key, value) in binding["metadata"]["annotations"].as_object().into_iter().flatten() {
+        pod["metadata"]["annotations"][key] = value.clone();
+    }
+    let mut conditions = pod["status"]["conditions"].as_array().cloned().unwrap_or_default();
+    conditions.retain(|condition| condition["type"] != "PodScheduled");
+    conditions.push(json!({"type": "PodScheduled", "status": "True", "lastTransitionTime": now}));
+    pod["status"]["conditions"] = conditions.into();
+    Ok(pod)
+}

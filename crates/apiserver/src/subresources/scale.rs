@@ -1,0 +1,88 @@
+//! Scale: an object's replicas as an `autoscaling/v1` Scale, so that one client can scale every kind.
+
+use coracle_api::json::{self, Parsed};
+use coracle_api::selector::Selector;
+use coracle_kinds::{FieldError, Problem};
+use serde_json::{Value, json};
+
+use crate::catalog::builtin_type;
+use crate::error::Error;
+use crate::metadata;
+use crate::verbs::patch::{self, Patch, Subject};
+use crate::verbs::{Call, write};
+
+pub fn subject() -> Result<Subject<'static>, Error> {
+    let (api_version, kind) = ("autoscaling/v1", "Scale");
+    Ok(Subject { ty: builtin_type(api_version, kind)?, api_version, kind })
+}
+
+pub async fn get(call: &Call<'_>) -> Result<Value, Error> {
+    scale_of(&call.existing().await?.value)
+}
+
+pub async fn update(call: &Call<'_>, body: Parsed) -> Result<Value, Error> {
+    let Subject { ty, api_version, kind } = subject()?;
+    let scale = call.conform(body, ty, api_version, kind).map_err(Error::bad_request)?;
+    edit(call, &|_| Ok(scale.clone())).await
+}
+
+pub async fn patch(call: &Call<'_>, patch: Patch) -> Result<Value, Error> {
+    match patch {
+        Patch::Edit(change) => edit(call, &|scale| change.apply(call, subject()?, scale)).await,
+        Patch::Apply { config: scale, force } => {
+            let mut config = json!({"metadata": {"name": scale["metadata"]["name"]}});
+            if let Some(version) = scale["metadata"].get("resourceVersion") {
+                metadata::set(&mut config, "resourceVersion", version.clone());
+            }
+            if scale["spec"].get("replicas").is_some() {
+                config["spec"] = json!({"replicas": replicas(call, &scale)?});
+            }
+            scale_of(&patch::patch(call, Patch::Apply { config, force }).await?.1.parse()?)
+        }
+    }
+}
+
+async fn edit(call: &Call<'_>, change: &(dyn Fn(Value) -> Result<Value, Error> + Sync)) -> Result<Value, Error> {
+    let (_, written) = write::modify(call, false, &|live| {
+        let mut object = live.cloned().unwrap_or_default();
+        let scale = change(scale_of(&object)?)?;
+        write::check_name(call, &scale)?;
+        write::check_preconditions(call, &object, metadata::text(&scale, "uid"), "")?;
+        object["spec"]["replicas"] = replicas(call, &scale)?.into();
+        metadata::set(&mut object, "resourceVersion", metadata::text(&scale, "resourceVersion"));
+        write::attribute(call, live, object)
+    })
+    .await?;
+    scale_of(&written.parse()?)
+}
+
+fn replicas(call: &Call, scale: &Value) -> Result<i64, Error> {
+    match scale["spec"]["replicas"].as_i64().unwrap_or_default() {
+        replicas @ 0.. => Ok(replicas),
+        negative => {
+            let detail = "must be greater than or equal to 0";
+            let error = FieldError::new("spec.replicas", Problem::Invalid, Some(negative.into()), detail);
+            Err(Error::invalid("autoscaling", "Scale", call.name, &[error]))
+        }
+    }
+}
+
+fn scale_of(object: &Value) -> Result<Value, Error> {
+    let selector = &object["spec"]["selector"];
+    // A ReplicationController's selector is a plain map.
+    let selector = match selector.as_object().is_some_and(|members| members.values().all(Value::is_string)) {
+        true => Selector::from_json(&json!({"matchLabels": selector})),
+        false => Selector::from_json(selector),
+    };
+    let metadata = ["name", "namespace", "uid", "resourceVersion", "creationTimestamp"];
+    let Subject { ty, api_version, kind } = subject()?;
+    let mut scale = json!({
+        "apiVersion": api_version,
+        "kind": kind,
+        "metadata": metadata.into_iter().map(|name| (name, metadata::text(object, name))).collect::<Value>(),
+        "spec": {"replicas": object["spec"]["replicas"]},
+        "status": {"replicas": object["status"]["replicas"], "selector": selector.map_err(Error::internal)?.to_string()},
+    });
+    json::normalize(ty, &mut scale)?;
+    Ok(scale)
+}

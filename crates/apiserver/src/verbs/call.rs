@@ -1,0 +1,212 @@
+//! Who does what to which resource, and the two steps that touch storage: read the object, and swap it.
+
+use std::sync::Arc;
+
+use coracle_api::json::{self, Parsed};
+use coracle_api::schema::Type;
+use coracle_kinds::{Problem, Resource};
+use coracle_patch::fields::Manager;
+use coracle_store::{Action, Change};
+use coracle_tls::Identity;
+use http::HeaderMap;
+use http::header::USER_AGENT;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::cache::{self, Document, Object};
+use crate::catalog::Served;
+use crate::error::Error;
+use crate::http::body::MAX_BYTES;
+use crate::http::query::{Query, invalid_option, one_of};
+use crate::http::reply::Warnings;
+use crate::{Server, metadata};
+
+const MAX_MANAGER_BYTES: usize = 128;
+
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub server: &'a Server,
+    pub served: &'a Arc<Served>,
+    pub caller: &'a Identity,
+    pub namespace: &'a str,
+    /// Empty for the whole collection.
+    pub name: &'a str,
+    /// The part of the object that is written, such as `status`.
+    pub part: Option<&'a str>,
+    pub options: Options<'a>,
+    pub warnings: &'a Warnings,
+}
+
+/// The options that all writes share.
+#[derive(Clone, Copy, Default)]
+pub struct Options<'a> {
+    pub dry_run: bool,
+    pub manager: &'a str,
+    pub validation: &'a str,
+}
+
+impl<'a> Options<'a> {
+    pub fn new(verb: &str, headers: &'a HeaderMap, query: &'a Query) -> Result<Self, Error> {
+        let kind = match verb {
+            "create" => "CreateOptions",
+            "update" => "UpdateOptions",
+            "patch" => "PatchOptions",
+            _ => return Ok(Self::default()),
+        };
+        query.all("dryRun").try_for_each(|value| one_of(kind, "dryRun", value, &["All"]))?;
+        let validation = query.text("fieldValidation");
+        one_of(kind, "fieldValidation", validation, &["Ignore", "Strict", "Warn"])?;
+        let mut manager = query.text("fieldManager");
+        if manager.len() > MAX_MANAGER_BYTES {
+            let detail = format!("may not be more than {MAX_MANAGER_BYTES} bytes");
+            return Err(invalid_option(kind, "fieldManager", Problem::TooLong, &detail));
+        }
+        if manager.contains(char::is_control) {
+            return Err(invalid_option(
+                kind,
+                "fieldManager",
+                Problem::Invalid,
+                "has a character that cannot be printed",
+            ));
+        }
+        if manager.is_empty() {
+            let agent = headers.get(USER_AGENT).and_then(|value| value.to_str().ok()).unwrap_or_default();
+            let program = agent.split(['/', '\t']).next().filter(|name| !name.is_empty()).unwrap_or("unknown");
+            manager = &program[..program.len().min(MAX_MANAGER_BYTES)];
+        }
+        Ok(Self { dry_run: query.all("dryRun").next().is_some(), manager, validation })
+    }
+}
+
+/// An object as it is now, in the version of the call.
+pub struct Stored {
+    /// In the version that is stored.
+    original: Arc<Object>,
+    pub shown: Arc<Object>,
+    pub value: Value,
+}
+
+impl<'a> Call<'a> {
+    pub fn resource(&self) -> &'a Resource {
+        &self.served.resource
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.server.config.clock.now()
+    }
+
+    pub fn not_found(&self) -> Error {
+        Error::not_found(self.resource(), self.name)
+    }
+
+    /// The field manager of this call. `now` is a [`metadata::stamp`].
+    pub fn manager<'m>(&'m self, now: &'m str) -> Manager<'m> {
+        Manager {
+            name: self.options.manager,
+            ty: self.served.ty,
+            api_version: &self.served.api_version,
+            subresource: self.part.unwrap_or_default(),
+            ignored: self.resource().ignored_fields(self.part),
+            now,
+        }
+    }
+
+    /// Checks and normalizes what the caller sent as an object of `ty`. An error is a message for the caller.
+    pub fn conform(&self, parsed: Parsed, ty: Type, api_version: &str, kind: &str) -> Result<Value, String> {
+        let Parsed { mut value, duplicates } = parsed;
+        let members = value.as_object_mut().ok_or("it is not an object")?;
+        for (name, expected) in [("apiVersion", api_version), ("kind", kind)] {
+            match members.insert(name.into(), expected.into()) {
+                Some(found) if found != expected && found != "" && !found.is_null() => {
+                    return Err(format!("its {name} is {:.100}, where {expected:?} is expected", found.to_string()));
+                }
+                _ => {}
+            }
+        }
+        let unknown = json::normalize(ty, &mut value).map_err(|error| error.to_string())?;
+        self.judge_fields(&duplicates, &unknown)?;
+        Ok(value)
+    }
+
+    /// Refuses, warns of or ignores the fields that were dropped, as `fieldValidation` says.
+    pub fn judge_fields(&self, duplicates: &[String], unknown: &[String]) -> Result<(), String> {
+        let duplicates = duplicates.iter().map(|path| format!("duplicate field {path:?}"));
+        let faults = duplicates.chain(unknown.iter().map(|path| format!("unknown field {path:?}"))).take(100);
+        let faults: Vec<_> = faults.collect();
+        match self.options.validation {
+            "Strict" if !faults.is_empty() => return Err(format!("strict decoding error: {}", faults.join(", "))),
+            "Ignore" => {}
+            _ => faults.iter().for_each(|fault| self.warnings.add(fault)),
+        }
+        Ok(())
+    }
+
+    /// The object as of now, with every acknowledged write.
+    pub async fn current(&self) -> Result<Option<Stored>, Error> {
+        self.server.cache.catch_up().await?;
+        let Some(original) = self.served.collection.get(&cache::key(self.namespace, self.name)) else {
+            return Ok(None);
+        };
+        let shown = self.served.show(&original)?;
+        Ok(Some(Stored { value: shown.document.parse()?, original, shown }))
+    }
+
+    pub async fn existing(&self) -> Result<Stored, Error> {
+        self.current().await?.ok_or_else(|| self.not_found())
+    }
+
+    /// Replaces `old` by `new`, which is normalized, in one commit with `others`.
+    /// `None` means that someone else was faster: read again, and decide again.
+    pub async fn put(
+        &self,
+        old: Option<&Stored>,
+        mut new: Value,
+        others: Vec<Change>,
+    ) -> Result<Option<Arc<Document>>, Error> {
+        metadata::remove(&mut new, "resourceVersion");
+        let (persisted, shown) = self.served.encode(&new)?;
+        if let Some(old) = old.filter(|old| old.original.document.is_persisted_as(&persisted)) {
+            return Ok(Some(old.shown.document.clone()));
+        }
+        if persisted.len() > MAX_BYTES {
+            return Err(Error::too_large(format!(
+                "the object would have {} bytes; limit is {MAX_BYTES}",
+                persisted.len()
+            )));
+        }
+        let persisted = bytes::Bytes::from(persisted);
+        let mut revision = old.map(|old| old.original.revision);
+        if !self.options.dry_run {
+            revision = self.commit(old, Action::Put(persisted.clone()), others).await?;
+            if revision.is_none() {
+                return Ok(None);
+            }
+        }
+        Ok(Some(Arc::new(Document::new(shown.as_deref().unwrap_or(&persisted), revision)?)))
+    }
+
+    /// Removes `old` and frees what it claimed. `None` as for [`Self::put`].
+    pub async fn remove(&self, old: &Stored) -> Result<Option<Arc<Document>>, Error> {
+        if self.options.dry_run {
+            return Ok(Some(old.shown.document.clone()));
+        }
+        let released = self.server.claims.release(self, &old.value);
+        let revision = self.commit(Some(old), Action::Delete, released).await?;
+        Ok(revision.map(|revision| Arc::new(old.shown.document.at(revision))))
+    }
+
+    async fn commit(
+        &self,
+        old: Option<&Stored>,
+        action: Action,
+        mut changes: Vec<Change>,
+    ) -> Result<Option<u64>, Error> {
+        let key = self.served.collection.store_key(&cache::key(self.namespace, self.name));
+        changes.push(Change { key, expected: old.map(|old| old.original.revision), action });
+        match self.server.cache.backend.commit(changes).await {
+            Ok(revision) => Ok(Some(revision)),
+            Err(coracle_store::Error::Conflict { .. }) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Each verb, written once for all kinds.
+
+mod call;
+pub mod delete;
+mod filter;
+pub mod patch;
+pub mod read;
+pub mod watch;
+pub mod write;
+
+pub use call::{Call, Options, Stored};

@@ -1,0 +1,215 @@
+//! Watch: what exists if that is asked for, then every change in order, with bookmarks, until a timeout.
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, iter};
+
+use bytes::Bytes;
+use coracle_api::json;
+use coracle_kinds::Problem;
+use coracle_store::Revision;
+use futures::stream::{self, StreamExt, TryStreamExt};
+use http::StatusCode;
+use serde_json::json;
+use tokio::time::{Instant, timeout_at};
+
+use super::Call;
+use super::filter::Filter;
+use super::read::{NOT_OLDER_THAN, at_least};
+use crate::cache::{Cache, Closed, Compacted, Document, Event, Object, Span, Watcher};
+use crate::catalog::Served;
+use crate::error::Error;
+use crate::http::query::{Query, invalid_option, one_of};
+use crate::http::reply::{self, CHUNK_BYTES, Payload, Reply};
+use crate::render::Renderer;
+
+const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
+/// A watch that names no timeout lasts between this and twice as long, so that watches do not all end together.
+const DEFAULT_SECONDS: u64 = 1800;
+const MAX_SECONDS: u64 = 365 * 86_400;
+
+pub async fn watch(call: &Call<'_>, query: &Query, render: Renderer) -> Result<Reply, Error> {
+    let filter = Filter::new(call, query)?;
+    let version = query.parse::<Revision>("resourceVersion")?;
+    let seconds = query.parse::<i64>("timeoutSeconds")?.and_then(|seconds| u64::try_from(seconds).ok());
+    let seconds = seconds.filter(|&seconds| seconds > 0).map(|seconds| seconds.min(MAX_SECONDS));
+    let seconds = seconds.unwrap_or_else(|| DEFAULT_SECONDS + call.server.config.random.below(DEFAULT_SECONDS));
+    let asks_initial = initial_events(query)?;
+    let resumes = version.filter(|&version| version > 0 && asks_initial != Some(true));
+    let sends_initial = asks_initial.unwrap_or(resumes.is_none());
+    let wants_bookmarks = query.flag("allowWatchBookmarks") && !render.is_table();
+
+    let content_type = render.watch_content_type();
+    let (cache, collection) = (&call.server.cache, &call.served.collection);
+    let started = async {
+        let reached = at_least(cache, version).await?;
+        let revision = resumes.unwrap_or(reached);
+        let expired = |Compacted { oldest }| Error::expired(format!("too old resource version: {revision} ({oldest})"));
+        let watcher = collection.watch(revision, filter.anchor(call.resource().view.is_some())).map_err(expired)?;
+        let span = Span { namespace: call.namespace, after: None };
+        let existing =
+            if sends_initial { collection.read(revision, span, usize::MAX).map_err(expired)? } else { Vec::new() };
+        Ok((revision, watcher, existing))
+    };
+    let (revision, watcher, existing) = match started.await {
+        Ok(started) => started,
+        Err(error) => {
+            let mut out = Vec::new();
+            render.write_error(&mut out, &error)?;
+            return Ok(reply::bytes(content_type, out));
+        }
+    };
+
+    let encoder = Arc::new(Encoder { served: call.served.clone(), filter, render });
+    let is_first = existing.is_empty() || encoder.render.is_table() && !encoder.shows_any(&existing)?;
+    let initial = match (existing.is_empty(), asks_initial == Some(true) && wants_bookmarks) {
+        (true, false) => stream::empty().boxed(),
+        (_, marks_end) => reply::paced(encoder.clone().initial(existing, marks_end.then_some(revision)), ()),
+    };
+    let now = Instant::now();
+    let session = Session {
+        encoder,
+        watcher,
+        cache: cache.clone(),
+        is_first,
+        told: revision,
+        next_bookmark: wants_bookmarks.then_some(now + BOOKMARK_INTERVAL),
+        deadline: now + Duration::from_secs(seconds),
+        is_over: false,
+    };
+    let next = async |mut session: Session| Ok::<_, Error>(session.next().await?.map(|chunk| (chunk, session)));
+    let changes = stream::try_unfold(session, next).map_err(io::Error::other);
+    Ok(reply::new(StatusCode::OK, content_type, Payload::Stream(initial.chain(changes).boxed())))
+}
+
+fn initial_events(query: &Query) -> Result<Option<bool>, Error> {
+    let (asked, matching) = (query.switch("sendInitialEvents"), query.text("resourceVersionMatch"));
+    one_of("ListOptions", "resourceVersionMatch", matching, &[NOT_OLDER_THAN])?;
+    let detail = match (asked, matching) {
+        (Some(_), "") => "sendInitialEvents requires setting resourceVersionMatch to NotOlderThan",
+        (None, NOT_OLDER_THAN) => "resourceVersionMatch is forbidden for watch unless sendInitialEvents is provided",
+        _ => return Ok(asked),
+    };
+    Err(invalid_option("ListOptions", "resourceVersionMatch", Problem::Forbidden, detail))
+}
+
+/// Decides what a change means to one watch, and writes that.
+struct Encoder {
+    served: Arc<Served>,
+    filter: Filter,
+    render: Renderer,
+}
+
+impl Encoder {
+    fn visible(&self, stored: Option<&Arc<Object>>) -> Result<Option<Arc<Object>>, Error> {
+        Ok(stored.map(|stored| self.served.show(stored)).transpose()?.filter(|object| self.filter.matches(object)))
+    }
+
+    fn shows_any(&self, objects: &[Arc<Object>]) -> Result<bool, Error> {
+        Ok(objects.iter().find_map(|object| self.visible(Some(object)).transpose()).transpose()?.is_some())
+    }
+
+    /// An ADDED event for each object, and then a bookmark that says so if there is an `end`.
+    fn initial(self: Arc<Self>, objects: Vec<Arc<Object>>, mut end: Option<Revision>) -> reply::Chunks {
+        let (mut objects, mut is_first) = (objects.into_iter(), true);
+        let mut next = move || {
+            let mut out = Vec::new();
+            while out.len() < CHUNK_BYTES {
+                let Some(stored) = objects.next() else {
+                    end.take().map(|revision| self.write_bookmark(&mut out, revision, true)).transpose()?;
+                    break;
+                };
+                if let Some(object) = self.visible(Some(&stored))? {
+                    self.render.write_event(&mut out, "ADDED", &object.document, is_first)?;
+                    is_first = false;
+                }
+            }
+            Ok((!out.is_empty()).then(|| out.into()))
+        };
+        Box::new(iter::from_fn(move || next().transpose()))
+    }
+
+    /// Returns whether the event concerns this watch.
+    fn write_change(&self, out: &mut Vec<u8>, event: &Event, is_first: bool) -> Result<bool, Error> {
+        let (kind, object) =
+            match (self.visible(event.old.as_ref())?.and(event.old.as_ref()), self.visible(event.new.as_ref())?) {
+                (None, None) => return Ok(false),
+                (None, Some(new)) => ("ADDED", new),
+                (Some(_), Some(new)) => ("MODIFIED", new),
+                (Some(old), None) => ("DELETED", self.served.show(&event.departed(old))?),
+            };
+        out.reserve(object.size() + 64);
+        self.render.write_event(out, kind, &object.document, is_first)?;
+        Ok(true)
+    }
+
+    fn write_bookmark(&self, out: &mut Vec<u8>, revision: Revision, ends_initial_events: bool) -> Result<(), Error> {
+        let mut blank = json!({"apiVersion": self.served.api_version, "kind": self.served.resource.kind});
+        if ends_initial_events {
+            blank["metadata"] = json!({"annotations": {"k8s.io/initial-events-end": "true"}});
+        }
+        json::normalize(self.served.ty, &mut blank)?;
+        let document = Document::new(&json::encode(self.served.ty, &blank), Some(revision))?;
+        self.render.write_event(out, "BOOKMARK", &document, false)
+    }
+}
+
+/// A watch after its initial events.
+struct Session {
+    encoder: Arc<Encoder>,
+    watcher: Watcher,
+    cache: Arc<Cache>,
+    is_first: bool,
+    /// The latest revision that the caller knows of.
+    told: Revision,
+    next_bookmark: Option<Instant>,
+    deadline: Instant,
+    is_over: bool,
+}
+
+impl Session {
+    /// The next events, as many as are waiting; `None` at the end.
+    async fn next(&mut self) -> Result<Option<Bytes>, Error> {
+        let mut out = Vec::new();
+        while out.is_empty() && !self.is_over {
+            // Read before the inbox is emptied: everything up to here is then either in it or no concern of ours.
+            let complete = self.cache.revision();
+            let is_drained = self.drain(&mut out)?;
+            let now = Instant::now();
+            self.is_over |= now >= self.deadline;
+            if is_drained && self.next_bookmark.is_some_and(|due| self.is_over || now >= due) {
+                self.next_bookmark = Some(now + BOOKMARK_INTERVAL);
+                if complete > self.told {
+                    self.told = complete;
+                    self.encoder.write_bookmark(&mut out, complete, false)?;
+                }
+            }
+            if out.is_empty() && !self.is_over {
+                let wake = self.next_bookmark.map_or(self.deadline, |due| due.min(self.deadline));
+                // Either way the next round finds out what there is to do.
+                let _ = timeout_at(wake, self.watcher.inbox.changed()).await;
+            }
+        }
+        Ok((!out.is_empty()).then(|| out.into()))
+    }
+
+    /// Writes a chunk's worth of events, and returns whether that was all of them.
+    fn drain(&mut self, out: &mut Vec<u8>) -> Result<bool, Error> {
+        while out.len() < CHUNK_BYTES {
+            match self.watcher.inbox.pop() {
+                Ok(Some(event)) => {
+                    if self.encoder.write_change(out, &event, self.is_first)? {
+                        (self.is_first, self.told) = (false, event.revision);
+                    }
+                }
+                Ok(None) => return Ok(true),
+                Err(Closed) => {
+                    self.is_over = true;
+                    self.encoder.render.write_error(out, &Error::expired("the watch fell too far behind"))?;
+                    break;
+                }
+            }
+        }
+        Ok(false)
+    }
+}

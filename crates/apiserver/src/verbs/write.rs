@@ -1,0 +1,213 @@
+//! Create and update, and the steps that every write goes through.
+
+use std::sync::Arc;
+
+use coracle_api::json::{self, Parsed};
+use coracle_kinds::{FieldError, Problem, Write};
+use coracle_patch::fields;
+use http::StatusCode;
+use serde_json::Value;
+
+use super::{Call, Stored};
+use crate::cache::Document;
+use crate::error::Error;
+use crate::{admission, metadata};
+
+const NAME_SUFFIX: usize = 5;
+/// A generated name must still fit a DNS label.
+const MAX_NAME_PREFIX: usize = 63 - NAME_SUFFIX;
+const NAME_ATTEMPTS: usize = 8;
+
+/// The object as written, and whether that is `201 Created` or `200 OK`.
+pub type Written = (StatusCode, Arc<Document>);
+
+/// A request's body as an object of the call's kind.
+pub fn decode(call: &Call, body: Parsed) -> Result<Value, Error> {
+    let (resource, kind) = (call.resource(), &call.resource().kind);
+    call.conform(body, call.served.ty, &call.served.api_version, kind).map_err(|why| {
+        Error::bad_request(format!("{kind} in version {:?} cannot be handled as a {kind}: {why}", resource.version))
+    })
+}
+
+/// Fills in the defaults, and records what the caller changed as the caller's.
+pub fn attribute(call: &Call, live: Option<&Value>, mut new: Value) -> Result<Value, Error> {
+    default(call, &mut new)?;
+    call.manager(&metadata::stamp(call.now())).update(live, &mut new);
+    Ok(new)
+}
+
+pub fn default(call: &Call, object: &mut Value) -> Result<(), Error> {
+    call.resource().default(object);
+    json::normalize(call.served.ty, object)?;
+    Ok(())
+}
+
+pub async fn create(call: &Call<'_>, mut object: Value) -> Result<Written, Error> {
+    for name in ["deletionTimestamp", "deletionGracePeriodSeconds"] {
+        metadata::remove(&mut object, name);
+    }
+    let object = attribute(call, None, object)?;
+    let prefix = metadata::text(&object, "generateName");
+    let generates = metadata::text(&object, "name").is_empty() && !prefix.is_empty();
+    let mut collisions = 0;
+    loop {
+        let name = match generates {
+            true => {
+                prefix[..prefix.floor_char_boundary(MAX_NAME_PREFIX)].to_owned()
+                    + &call.server.config.random.suffix(NAME_SUFFIX)
+            }
+            false => metadata::text(&object, "name").to_owned(),
+        };
+        let call = Call { name: &name, ..*call };
+        let mut new = object.clone();
+        metadata::set(&mut new, "name", call.name);
+        let taken = call.current().await?;
+        let others = admit(&call, None, &mut new)?;
+        match taken {
+            Some(_) if generates && collisions < NAME_ATTEMPTS => collisions += 1,
+            Some(taken) => {
+                return Err(Error::already_exists(call.resource(), &name, metadata::is_deleting(&taken.value)));
+            }
+            None if !call.options.dry_run && !metadata::text(&new, "resourceVersion").is_empty() => {
+                return Err(Error::internal("resourceVersion should not be set on objects to be created"));
+            }
+            None => {
+                // Upstream echoes the version of a dry run, whatever it is.
+                let echoed = metadata::text(&new, "resourceVersion").parse().ok();
+                if let Some(document) = call.put(None, new, others).await? {
+                    return Ok((
+                        StatusCode::CREATED,
+                        echoed.map_or(document.clone(), |echoed| Arc::new(document.at(echoed))),
+                    ));
+                }
+            }
+        }
+    }
+}
+
+pub async fn update(call: &Call<'_>, object: Value) -> Result<Written, Error> {
+    let strategy = &call.resource().strategy;
+    check_name(call, &object)?;
+    modify(call, strategy.creates_on_update() && call.part.is_none(), &|live| {
+        if let Some(live) = live {
+            check_preconditions(call, live, metadata::text(&object, "uid"), "")?;
+            if strategy.requires_version_on_update() && metadata::text(&object, "resourceVersion").is_empty() {
+                let detail = "must be specified for an update";
+                let error = FieldError::new("metadata.resourceVersion", Problem::Invalid, Some(0.into()), detail);
+                return Err(Error::invalid(&call.resource().group, &call.resource().plural, call.name, &[error]));
+            }
+        }
+        attribute(call, live, object.clone())
+    })
+    .await
+}
+
+/// Makes the new object from the live one, if there is one. It is called again whenever another write came between.
+pub type Edit<'a> = dyn Fn(Option<&Value>) -> Result<Value, Error> + Sync + 'a;
+
+/// The loop behind update and patch.
+pub async fn modify(call: &Call<'_>, may_create: bool, edit: &Edit<'_>) -> Result<Written, Error> {
+    loop {
+        let old = call.current().await?;
+        if old.is_none() && !may_create {
+            return Err(call.not_found());
+        }
+        let mut new = edit(old.as_ref().map(|old| &old.value))?;
+        check_name(call, &new)?;
+        let uid = metadata::text(&new, "uid");
+        if old.is_none() && !uid.is_empty() {
+            let why =
+                format!("uid mismatch: the provided object specified UID {uid}, and no existing object was found");
+            return Err(Error::conflict(call.resource(), call.name, why));
+        }
+        let others = admit(call, old.as_ref(), &mut new)?;
+        let written = match &old {
+            Some(old) if is_finalized(call, &old.value, &new) => {
+                // The caller is answered with what it sent, though that is never stored.
+                let preview = Call { options: super::Options { dry_run: true, ..call.options }, ..*call };
+                call.remove(old).await?.and(preview.put(Some(old), new, others).await?)
+            }
+            _ => call.put(old.as_ref(), new, others).await?,
+        };
+        if let Some(document) = written {
+            return Ok((if old.is_some() { StatusCode::OK } else { StatusCode::CREATED }, document));
+        }
+    }
+}
+
+/// Takes `new` from what the caller wants to what may be stored. Returns what must be committed with it.
+fn admit(call: &Call, old: Option<&Stored>, new: &mut Value) -> Result<Vec<coracle_store::Change>, Error> {
+    let (resource, old) = (call.resource(), old.map(|old| &old.value));
+    set_system_metadata(call, old, new)?;
+    let mut others = admission::write(call, old)?;
+    let write = Write { old, part: call.part, now: call.now(), user: &call.caller.user, groups: &call.caller.groups };
+    resource.prepare(new, &write);
+    others.extend(call.server.claims.allocate(call, old, new)?);
+    json::normalize(call.served.ty, new)?;
+    let report = resource.validate(new, &write);
+    if !report.errors.is_empty() {
+        return Err(Error::invalid(&resource.group, &resource.kind, call.name, &report.errors));
+    }
+    report.warnings.iter().for_each(|warning| call.warnings.add(warning));
+    if let Some(old) = old {
+        fields::forgive_times(old, new);
+    }
+    Ok(others)
+}
+
+fn set_system_metadata(call: &Call, old: Option<&Value>, new: &mut Value) -> Result<(), Error> {
+    let namespace = metadata::text(new, "namespace");
+    if call.resource().namespaced && !namespace.is_empty() && namespace != call.namespace {
+        let message = "the namespace of the provided object does not match the namespace sent on the request";
+        return Err(Error::bad_request(message));
+    }
+    metadata::set(new, "namespace", call.namespace);
+    metadata::remove(new, "selfLink");
+    let Some(old) = old else {
+        metadata::set(new, "uid", call.server.config.random.uid());
+        metadata::set(new, "creationTimestamp", metadata::stamp(call.now()));
+        metadata::remove(new, "deletionTimestamp");
+        metadata::remove(new, "deletionGracePeriodSeconds");
+        return Ok(());
+    };
+    if !["", "0", metadata::text(old, "resourceVersion")].contains(&metadata::text(new, "resourceVersion")) {
+        let why = "the object has been modified; please apply your changes to the latest version and try again";
+        return Err(Error::conflict(call.resource(), call.name, why));
+    }
+    // The first three are kept whatever was sent. For the others, validation refuses a different value.
+    let kept = ["resourceVersion", "creationTimestamp", "deletionTimestamp"].map(|name| (name, true));
+    for (name, always) in kept.into_iter().chain([("uid", false), ("deletionGracePeriodSeconds", false)]) {
+        if let Some(value) = old["metadata"].get(name).filter(|_| always || new["metadata"][name].is_null()) {
+            metadata::set(new, name, value.clone());
+        }
+    }
+    Ok(())
+}
+
+/// Whether this write lets go of an object that was only waiting for that.
+fn is_finalized(call: &Call, old: &Value, new: &Value) -> bool {
+    metadata::is_deleting(old) && super::delete::is_free(call, new)
+}
+
+pub fn check_name(call: &Call, object: &Value) -> Result<(), Error> {
+    let (found, expected) = (metadata::text(object, "name"), call.name);
+    if found == expected {
+        return Ok(());
+    }
+    Err(Error::bad_request(format!(
+        "the name of the object ({found:.300}) does not match the name on the URL ({expected})"
+    )))
+}
+
+/// An empty `uid` or `version` asks for nothing.
+pub fn check_preconditions(call: &Call, live: &Value, uid: &str, version: &str) -> Result<(), Error> {
+    for (name, label, expected) in [("uid", "UID", uid), ("resourceVersion", "ResourceVersion", version)] {
+        let found = metadata::text(live, name);
+        if !expected.is_empty() && expected != found {
+            let why =
+                format!("Precondition failed: {label} in precondition: {expected}, {label} in object meta: {found}");
+            return Err(Error::conflict(call.resource(), call.name, why));
+        }
+    }
+    Ok(())
+}

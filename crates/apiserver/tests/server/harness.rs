@@ -1,0 +1,157 @@
+//! A server on the memory store, and a terse way to call it.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use coracle_ambient::{Clock, Random};
+use coracle_apiserver::{ApiServer, Body, Config};
+use coracle_store::{Memory, Store};
+use coracle_tls::Identity;
+use http::{HeaderMap, Request, Response};
+use http_body_util::{BodyExt, Full};
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+
+pub const MAPS: &str = "/api/v1/namespaces/default/configmaps";
+pub const PODS: &str = "/api/v1/namespaces/default/pods";
+
+pub struct Api {
+    /// Acts as nobody.
+    pub server: ApiServer,
+    pub admin: ApiServer,
+    pub tasks: JoinSet<()>,
+}
+
+pub fn config() -> Config {
+    Config {
+        clock: Clock::starting_at("2030-01-01T00:00:00Z".parse().unwrap()),
+        random: Random::seeded(1),
+        service_range: "10.96.0.0/28".parse().unwrap(),
+        advertised: "192.0.2.1:6443".parse().unwrap(),
+        max_requests_inflight: 100,
+        nodes: None,
+    }
+}
+
+pub fn yaml(text: &str) -> Value {
+    coracle_api::yaml::parse(text.as_bytes()).unwrap().value
+}
+
+pub fn named(name: &str) -> Value {
+    json!({"metadata": {"name": name}})
+}
+
+pub fn pod(name: &str) -> Value {
+    json!({"metadata": {"name": name}, "spec": {"containers": [{"name": "main", "image": "x"}]}})
+}
+
+pub fn version(object: &Value) -> &str {
+    object["metadata"]["resourceVersion"].as_str().unwrap()
+}
+
+pub fn names(list: &Value) -> Vec<&str> {
+    list["items"].as_array().unwrap().iter().map(|item| item["metadata"]["name"].as_str().unwrap()).collect()
+}
+
+/// `line` is a method and a path.
+pub fn request(line: &str, headers: &[(&str, &str)], body: impl Into<Bytes>) -> Request<Full<Bytes>> {
+    let (method, uri) = line.split_once(' ').unwrap();
+    let builder = headers.iter().fold(Request::builder(), |builder, (name, value)| builder.header(*name, *value));
+    builder.method(method).uri(uri).body(Full::new(body.into())).unwrap()
+}
+
+pub struct Answer {
+    pub code: u16,
+    pub headers: HeaderMap,
+    pub bytes: Bytes,
+}
+
+impl Answer {
+    pub async fn of(response: Response<Body>) -> Self {
+        let (head, body) = response.into_parts();
+        Self { code: head.status.as_u16(), headers: head.headers, bytes: body.collect().await.unwrap().to_bytes() }
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.bytes).unwrap()
+    }
+
+    #[track_caller]
+    pub fn ok(&self) -> Value {
+        assert!(self.code < 300, "{}: {}", self.code, String::from_utf8_lossy(&self.bytes));
+        self.json()
+    }
+}
+
+impl Api {
+    pub async fn start() -> Self {
+        Self::on(config(), Memory::open()).await
+    }
+
+    pub async fn on(config: Config, store: Store) -> Self {
+        let (server, tasks) = ApiServer::start(config, store).await.unwrap();
+        Self { admin: server.acting_as(Identity::new("admin", &[Identity::MASTERS])), server, tasks }
+    }
+
+    pub async fn send(&self, line: &str, headers: &[(&str, &str)], body: impl Into<Bytes>) -> Answer {
+        Answer::of(self.admin.handle(request(line, headers, body)).await).await
+    }
+
+    pub async fn get(&self, path: &str) -> Answer {
+        self.send(&format!("GET {path}"), &[], "").await
+    }
+
+    pub async fn post(&self, path: &str, body: &Value) -> Answer {
+        self.send(&format!("POST {path}"), &[], body.to_string()).await
+    }
+
+    pub async fn put(&self, path: &str, body: &Value) -> Answer {
+        self.send(&format!("PUT {path}"), &[], body.to_string()).await
+    }
+
+    pub async fn delete(&self, path: &str) -> Answer {
+        self.send(&format!("DELETE {path}"), &[], "").await
+    }
+
+    pub async fn merge(&self, path: &str, patch: &str) -> Answer {
+        let headers = [("content-type", "application/merge-patch+json")];
+        self.send(&format!("PATCH {path}"), &headers, yaml(patch).to_string()).await
+    }
+
+    pub async fn apply(&self, path: &str, manager: &str, config: &Value) -> Answer {
+        let headers = [("content-type", "application/apply-patch+yaml")];
+        self.send(&format!("PATCH {path}?fieldManager={manager}"), &headers, config.to_string()).await
+    }
+
+    pub async fn watch(&self, path: &str, query: &str) -> Events {
+        let response = self.admin.handle(request(&format!("GET {path}?watch=1&{query}"), &[], "")).await;
+        assert_eq!(response.status(), 200);
+        Events { body: response.into_body(), ready: VecDeque::new() }
+    }
+}
+
+pub struct Events {
+    body: Body,
+    ready: VecDeque<Value>,
+}
+
+impl Events {
+    pub async fn next(&mut self) -> Option<Value> {
+        while self.ready.is_empty() {
+            let chunk = self.body.frame().await?.unwrap().into_data().unwrap();
+            self.ready.extend(serde_json::Deserializer::from_slice(&chunk).into_iter().map(Result::unwrap));
+        }
+        self.ready.pop_front()
+    }
+
+    /// Every event until the watch times out, each as its type and its object's name.
+    pub async fn rest(mut self) -> Vec<String> {
+        let mut events = Vec::new();
+        while let Some(event) = self.next().await {
+            let [kind, name] =
+                [&event["type"], &event["object"]["metadata"]["name"]].map(|text| text.as_str().unwrap_or("-"));
+            events.push(format!("{kind} {name}"));
+        }
+        events
+    }
+}

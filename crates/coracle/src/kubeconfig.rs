@@ -1,0 +1,94 @@
+//! The administrator's kubeconfig.
+
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use coracle_api::yaml;
+use coracle_tls::Credential;
+use serde_json::{Value, json};
+
+use crate::files;
+
+const CLUSTER: &str = "coracle";
+const USER: &str = "coracle-admin";
+
+/// A file that may be written: it is new, empty, or names no cluster but ours.
+pub struct Kubeconfig {
+    pub path: PathBuf,
+    /// What is in it now. People's own contexts and users survive a restart.
+    content: Value,
+}
+
+impl Kubeconfig {
+    pub fn inspect(path: &Path) -> Result<Self> {
+        let inspect = || {
+            // A link is written through, not replaced.
+            let path = path.canonicalize().or_else(|_| path::absolute(path))?;
+            files::check_writable(path.parent().context("it is not a file")?)?;
+            if path.exists() && !path.is_file() {
+                bail!("it is not a regular file");
+            }
+            let text = files::read_optional(&path)?.unwrap_or_default();
+            let content = match &mut yaml::parse_all(text.as_bytes()).context("it holds something else")?[..] {
+                [] => json!({"apiVersion": "v1", "kind": "Config"}),
+                [only] if only.value["kind"] == "Config" => only.value.take(),
+                _ => bail!("it holds something else"),
+            };
+            match entries(&content, "clusters").iter().find(|cluster| cluster["name"] != CLUSTER) {
+                Some(other) => bail!("it belongs to the cluster {}", other["name"]),
+                None => Ok(Self { path, content }),
+            }
+        };
+        inspect()
+            .map_err(|cause| anyhow!("cannot write a kubeconfig to {path:?}: {cause:#}; give another --kubeconfig"))
+    }
+
+    pub fn write(&mut self, server: &str, root: &str, own: &Credential) -> Result<()> {
+        let data = |pem: &str| BASE64_STANDARD.encode(pem);
+        let content = &mut self.content;
+        content["clusters"] =
+            json!([{"name": CLUSTER, "cluster": {"server": server, "certificate-authority-data": data(root)}}]);
+
+        let user = json!({"client-certificate-data": data(&own.certificate), "client-key-data": data(&own.key)});
+        let others = entries(content, "users").iter().filter(|user| user["name"] != USER).cloned();
+        content["users"] = [json!({"name": USER, "user": user})].into_iter().chain(others).collect();
+
+        if entries(content, "contexts").is_empty() {
+            content["contexts"] = json!([{"name": CLUSTER, "context": {"cluster": CLUSTER, "user": USER}}]);
+            content["current-context"] = CLUSTER.into();
+        }
+        files::write_private(&self.path, &yaml::to_string(content)?)
+    }
+}
+
+fn entries<'a>(content: &'a Value, list: &str) -> &'a [Value] {
+    content[list].as_array().map_or(&[], Vec::as_slice)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn our_own_file_is_renewed_with_its_contexts_and_any_other_is_left_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("config");
+        let own = Credential { certificate: "c".into(), key: "k".into() };
+        let ours = "\u{feff}# mine\r\nkind: Config\r\ncontexts: [{name: coracle, context: {namespace: team}}]\r\n";
+        fs::write(&path, ours).unwrap();
+        Kubeconfig::inspect(&path).unwrap().write("https://127.0.0.1:1", "root", &own).unwrap();
+        let content = Kubeconfig::inspect(&path).unwrap().content;
+        assert_eq!(content["contexts"][0]["context"]["namespace"], "team");
+        assert_eq!(content["clusters"][0]["cluster"]["server"], "https://127.0.0.1:1");
+
+        for (other, cause) in
+            [("{kind: Config, clusters: [{name: prod}]}", "cluster \"prod\""), ("notes", "something else")]
+        {
+            fs::write(&path, other).unwrap();
+            assert!(Kubeconfig::inspect(&path).err().unwrap().to_string().contains(cause));
+        }
+    }
+}
