@@ -28,10 +28,6 @@ impl Error {
     pub fn is_not_found(&self) -> bool {
         self.code == Code::NotFound
     }
-
-    pub fn is_timeout(&self) -> bool {
-        self.code == Code::DeadlineExceeded
-    }
 }
 
 impl From<Status> for Error {

@@ -13,9 +13,10 @@ use super::plan::Job;
 use super::probe::{ProbeKind, Prober};
 use super::situation::container;
 use super::worker::Target;
+use crate::BoxError;
 use crate::backoff::pause_since;
+use crate::cri::{self, Cri};
 use crate::process::Process;
-use crate::{BoxError, cri};
 
 #[derive(Default)]
 pub struct Jobs {
@@ -102,10 +103,7 @@ async fn run(job: Job, target: Target, pod_ip: String) -> Done {
         }
         Job::AwaitRun { id, pid } => {
             drop(target);
-            let is_running = |answer: cri::ContainerStatusResponse| {
-                answer.status.is_some_and(|it| it.state == cri::CONTAINER_RUNNING)
-            };
-            await_end(pid, || async { cri.container_status(&id, false).await.map(is_running) }).await
+            await_end(pid, || is_in(cri, &id, |state| state == cri::CONTAINER_RUNNING)).await
         }
         Job::AwaitSandbox { id, pid } => {
             drop(target);
@@ -122,12 +120,14 @@ async fn await_end<F: Future<Output = cri::Result<bool>>>(pid: Option<i32>, seem
         process.ended().await;
     }
     let ended = Instant::now();
-    loop {
+    while Box::pin(seems_alive()).await.unwrap_or_else(|error| !error.is_not_found()) {
         pause_since(ended).await;
-        if !Box::pin(seems_alive()).await.unwrap_or_else(|error| !error.is_not_found()) {
-            return Done::Ended;
-        }
     }
+    Done::Ended
+}
+
+async fn is_in(cri: &Cri, id: &str, state: fn(i32) -> bool) -> cri::Result<bool> {
+    Ok(cri.container_status(id, false).await?.status.is_some_and(|status| state(status.state)))
 }
 
 async fn stop(target: &Target, id: String, deadline: Timestamp) -> Done {
@@ -139,7 +139,8 @@ async fn stop(target: &Target, id: String, deadline: Timestamp) -> Done {
             target.events().warning(None, "FailedKillPod", format!("error stopping a container: {error}"));
             Done::Failed { subject: Subject::Stop(id), reason: "KillContainerError", message: error.to_string() }
         }
-        _ => Done::Ended,
+        // containerd answers early if the process had just ended by itself.
+        _ => await_end(None, || is_in(cri, &id, |state| state != cri::CONTAINER_EXITED)).await,
     }
 }
 

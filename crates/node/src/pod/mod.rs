@@ -40,6 +40,7 @@ pub struct Facts {
     /// The runtime's name.
     pub runtime: String,
     pub cgroup_parent: &'static str,
+    pub has_own_pause: bool,
     pub memory: i64,
 }
 
@@ -72,6 +73,7 @@ impl Pods {
             address: config.address,
             runtime: runtime.name.clone(),
             cgroup_parent: runtime.cgroup_parent,
+            has_own_pause: runtime.config.cri_endpoint.is_none(),
             memory: host::memory_bytes(),
         };
         let recorder = EventRecorder::new(client, "kubelet", Some(&config.name));

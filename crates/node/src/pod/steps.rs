@@ -41,6 +41,15 @@ pub async fn take(step: &Step, target: &Target, observed: &Observed, pod_ip: &st
     };
     match outcome {
         Ok(()) if matches!(step, Step::FindImage { .. }) => {}
+        // Sandboxes that die as soon as they are made must back off as if they had failed.
+        Ok(()) if matches!(step, Step::RunSandbox { attempt: 1.. }) => {
+            memory.fail(
+                step.subject(),
+                "ContainerCreating",
+                "The pod's sandbox has died".into(),
+                target.context.clock.now(),
+            );
+        }
         Ok(()) => drop(memory.setbacks.remove(&step.subject())),
         Err(Failure { reason, message }) => {
             memory.fail(step.subject(), reason, message, target.context.clock.now());

@@ -17,7 +17,13 @@ use super::situation::{Situation, container};
 use super::status::{status, time};
 
 pub fn facts() -> Facts {
-    Facts { address: [192, 0, 2, 1].into(), runtime: "containerd".into(), cgroup_parent: "/kubepods", memory: 1 << 30 }
+    Facts {
+        address: [192, 0, 2, 1].into(),
+        runtime: "containerd".into(),
+        cgroup_parent: "/kubepods",
+        has_own_pause: true,
+        memory: 1 << 30,
+    }
 }
 
 pub fn pod(spec: Value) -> Pod {

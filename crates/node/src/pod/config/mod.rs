@@ -60,7 +60,7 @@ impl Placed<'_> {
         let security_context = cri::LinuxSandboxSecurityContext {
             namespace_options: Some(security::namespaces(self.spec)),
             privileged: containers(self.spec).any(|(container, _)| security::is_privileged(container)),
-            seccomp: Some(cri::SecurityProfile::default()),
+            seccomp: Some(security::sandbox_seccomp(self.spec, self.node.has_own_pause)),
         };
         Ok(cri::PodSandboxConfig {
             metadata: Some(cri::PodSandboxMetadata {

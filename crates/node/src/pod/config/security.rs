@@ -38,6 +38,13 @@ pub fn namespaces(spec: &PodSpec) -> cri::NamespaceOption {
     }
 }
 
+/// Compiling a filter is a large part of a sandbox's start. Our pause program reads no input, so it needs one only
+/// where a container can see it, and might take it over to be rid of its own.
+pub fn sandbox_seccomp(spec: &PodSpec, is_own_pause: bool) -> cri::SecurityProfile {
+    let is_out_of_reach = namespaces(spec).pid == cri::NAMESPACE_CONTAINER;
+    profile(if is_own_pause && is_out_of_reach { "Unconfined" } else { "RuntimeDefault" }, None)
+}
+
 pub fn context(
     spec: &PodSpec,
     container: &Container,

@@ -109,3 +109,12 @@ fn dns_config_adds_to_the_hosts_resolver_or_replaces_it() {
     assert_eq!(resolver("Default"), ["10.0.0.2 10.0.0.1", "lan", "edns0 ndots:2"]);
     assert_eq!(resolver("None"), ["10.0.0.1 10.0.0.2", "", "ndots:2"]);
 }
+
+#[test]
+fn a_sandbox_that_containers_can_see_is_confined() {
+    let confined = |shared: bool, is_own_pause| {
+        let spec = from_value(json!({"containers": [], "shareProcessNamespace": shared})).unwrap();
+        security::sandbox_seccomp(&spec, is_own_pause).profile_type == cri::PROFILE_RUNTIME_DEFAULT
+    };
+    assert_eq!([confined(true, true), confined(false, false), confined(false, true)], [true, true, false]);
+}
