@@ -1,6 +1,7 @@
 //! Generators and benchmarks for Coracle's developers.
 
 mod schema;
+mod storage;
 mod transcode;
 
 use clap::Parser;
@@ -10,6 +11,8 @@ use clap::Parser;
 enum Task {
     /// Writes the schema table of the built-in kinds, from an upstream API server
     Schema(schema::Options),
+    /// Measures what history and lists cost the API server. Run it under scripts/isolated
+    BenchStorage(storage::Options),
     /// Checks that pairs of NAME.json and NAME.pb, such as kubernetes/api's testdata, turn into each other
     Transcode(transcode::Options),
 }
@@ -17,6 +20,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Schema(options) => schema::run(&options),
+        Task::BenchStorage(options) => storage::run(&options),
         Task::Transcode(options) => transcode::run(&options),
     }
 }

@@ -3,7 +3,7 @@
 //! Each is a key of its own in the store, written and deleted in the same commit as its Service. So none is given out
 //! twice or leaks, whatever fails and however many servers there are. An address's key is its `IPAddress` object.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -31,6 +31,7 @@ pub struct Claims {
     services: Arc<Served>,
     addresses: Arc<Served>,
     ports: Arc<Collection>,
+    endpoints: Arc<Collection>,
 }
 
 impl Claims {
@@ -39,6 +40,7 @@ impl Claims {
             services: catalog.find("", "v1", "services")?.clone(),
             addresses: catalog.find("networking.k8s.io", "v1", "ipaddresses")?.clone(),
             ports: cache.collection("nodeports.coracle", None),
+            endpoints: catalog.find("", "v1", "endpoints")?.collection.clone(),
         })
     }
 
@@ -55,10 +57,13 @@ impl Claims {
         taken.chain(held.difference(&wanted).filter_map(|&claim| self.free(claim)).map(Ok)).collect()
     }
 
-    /// The changes that free the claims of an object that is removed.
+    /// What goes with an object that is removed: a Service's claims, and its Endpoints, which name no owner.
     pub fn release(&self, call: &Call, old: &Value) -> Vec<Change> {
-        let held = Arc::ptr_eq(call.served, &self.services).then(|| claims(old));
-        held.into_iter().flatten().filter_map(|claim| self.free(claim)).collect()
+        if !Arc::ptr_eq(call.served, &self.services) {
+            return Vec::new();
+        }
+        let endpoints = removal(&self.endpoints, &cache::key(call.namespace, call.name));
+        claims(old).into_iter().filter_map(|claim| self.free(claim)).chain(endpoints).collect()
     }
 
     /// Refuses to delete an `IPAddress` that a Service is using: it could then be given to a second one.
@@ -137,7 +142,7 @@ impl Claims {
         let ports = spec["ports"].as_array_mut().map_or(&mut [][..], Vec::as_mut_slice);
         // TCP and UDP on one port share their node port.
         let pair = |port: &Value| Some((port["port"].as_i64()?, port["nodePort"].as_i64()?));
-        let mut shared: std::collections::BTreeMap<_, _> = ports.iter().filter_map(pair).collect();
+        let mut shared: BTreeMap<_, _> = ports.iter().filter_map(pair).collect();
         for (index, port) in ports.iter_mut().enumerate() {
             if let Some(&number) = port["port"]
                 .as_i64()
@@ -191,9 +196,16 @@ impl Claims {
 
     fn free(&self, claim: Claim) -> Option<Change> {
         let (collection, key) = self.locate(claim);
-        let expected = Some(collection.get(&key)?.revision);
-        Some(Change { key: collection.store_key(&key), expected, action: Action::Delete })
+        removal(collection, &key)
     }
+}
+
+fn removal(collection: &Collection, key: &str) -> Option<Change> {
+    Some(Change {
+        key: collection.store_key(key),
+        expected: Some(collection.get(key)?.revision),
+        action: Action::Delete,
+    })
 }
 
 fn has_node_ports(spec: &Value) -> bool {

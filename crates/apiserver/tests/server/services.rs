@@ -46,6 +46,16 @@ async fn a_write_that_is_refused_or_dry_claims_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_services_endpoints_go_with_it() {
+    let api = Api::start().await;
+    let endpoints = "/api/v1/namespaces/default/endpoints";
+    api.post(SERVICES, &service("a", "ports: [{port: 80}]")).await.ok();
+    api.post(endpoints, &named("a")).await.ok();
+    api.delete(&format!("{SERVICES}/a")).await.ok();
+    assert_eq!(names(&api.get(endpoints).await.ok()), ["kubernetes"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn tcp_and_udp_on_one_port_share_a_node_port() {
     let api = Api::start().await;
     let spec =
