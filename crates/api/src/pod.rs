@@ -23,37 +23,44 @@ pub fn resources(list: &ResourceList) -> Resources {
 /// What a node must set aside for the pod: the most that its containers request at any one time, plus its overhead.
 /// A request for the pod as a whole takes the place of its containers'.
 pub fn requests(spec: &PodSpec) -> Resources {
-    let mut total = peak(spec, |resources| &resources.requests);
+    let mut total = without_overhead(spec, |resources| &resources.requests);
     add(&mut total, &resources(&spec.overhead));
     total
 }
 
 /// Like [`requests`], for limits. Overhead counts only towards resources that have a limit.
 pub fn limits(spec: &PodSpec) -> Resources {
-    let mut total = peak(spec, |resources| &resources.limits);
+    let mut total = without_overhead(spec, |resources| &resources.limits);
     let mut overhead = resources(&spec.overhead);
     overhead.retain(|name, _| total.contains_key(name));
     add(&mut total, &overhead);
     total
 }
 
-fn peak(spec: &PodSpec, side: fn(&ResourceRequirements) -> &ResourceList) -> Resources {
+fn without_overhead(spec: &PodSpec, side: fn(&ResourceRequirements) -> &ResourceList) -> Resources {
     let amounts = |of: &Option<ResourceRequirements>| of.as_ref().map(side).map(resources).unwrap_or_default();
+    let init = spec.init_containers.iter().flatten().map(|c| (amounts(&c.resources), is_sidecar(c)));
+    let mut total = peak(init, spec.containers.iter().map(|container| amounts(&container.resources)));
+    total.extend(amounts(&spec.resources));
+    total
+}
+
+/// The most that is needed at one time by init containers, each with whether it is a sidecar, and main containers.
+pub fn peak(init: impl Iterator<Item = (Resources, bool)>, main: impl Iterator<Item = Resources>) -> Resources {
     let (mut running, mut peak) = (Resources::new(), Resources::new());
-    for container in spec.init_containers.iter().flatten() {
-        if is_sidecar(container) {
-            add(&mut running, &amounts(&container.resources));
+    for (amounts, is_sidecar) in init {
+        if is_sidecar {
+            add(&mut running, &amounts);
             continue;
         }
         // An init container runs beside the sidecars that came before it.
-        for (name, amount) in amounts(&container.resources) {
+        for (name, amount) in amounts {
             let needed = amount + running.get(&name).copied().unwrap_or_default();
             raise(&mut peak, name, needed);
         }
     }
-    spec.containers.iter().for_each(|container| add(&mut running, &amounts(&container.resources)));
+    main.for_each(|amounts| add(&mut running, &amounts));
     peak.into_iter().for_each(|(name, amount)| raise(&mut running, name, amount));
-    running.extend(amounts(&spec.resources));
     running
 }
 

@@ -1,1 +1,30 @@
-//! Internal to Coracle: what is particular to each built-in kind.
+//! What is particular to each built-in kind: a [`Resource`] row and a small [`Strategy`]. No I/O.
+//!
+//! Each kind is one constant in the module of its API group, under `groups`. Its rules work on normalized JSON.
+//!
+//! This crate is internal to Coracle: its API may change in any release.
+
+mod check;
+mod compute;
+mod groups;
+mod kind;
+mod meta;
+mod pod;
+mod report;
+mod resource;
+mod strategy;
+mod syntax;
+mod table;
+mod value;
+mod write;
+
+pub use meta::Metadata;
+pub use report::{FieldError, Problem, Report};
+pub use resource::{Resource, Subresource, Verb, View};
+pub use strategy::{Column, Strategy, Write};
+pub use table::age;
+
+/// Every built-in resource, in the order of discovery. A group's preferred version comes first.
+pub fn builtin() -> Vec<Resource> {
+    groups::ALL.iter().flat_map(|(api_version, kinds)| kinds.iter().map(|kind| kind.resource(api_version))).collect()
+}

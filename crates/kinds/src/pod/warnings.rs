@@ -1,0 +1,109 @@
+//! What is allowed in a pod or a template, but is likely a mistake or has no effect.
+
+use std::collections::BTreeSet;
+
+use super::{
+    containers,
+    scheduling::{PREFERRED, REQUIRED},
+    security::{APP_ARMOR_PREFIX, annotated_profile},
+};
+use crate::{check::Check, value::Read};
+
+/// Labels of nodes, each with the one that has taken its place.
+const OLD_NODE_LABELS: [(&str, &str); 5] = [
+    ("beta.kubernetes.io/arch", "kubernetes.io/arch"),
+    ("beta.kubernetes.io/os", "kubernetes.io/os"),
+    ("beta.kubernetes.io/instance-type", "node.kubernetes.io/instance-type"),
+    ("failure-domain.beta.kubernetes.io/region", "topology.kubernetes.io/region"),
+    ("failure-domain.beta.kubernetes.io/zone", "topology.kubernetes.io/zone"),
+];
+
+pub(super) fn check(pod: Check) {
+    let spec = pod.at("spec");
+    annotations(pod.at("metadata.annotations"), spec);
+    placement(spec);
+    spec.at("terminationGracePeriodSeconds")
+        .warn_if(spec.int("terminationGracePeriodSeconds") < 0, "is negative, and counts as 1");
+    repeated(spec.at("hostAliases"), "ip", "is listed twice");
+    repeated(spec.at("imagePullSecrets"), "name", "is listed twice");
+    spec.at("imagePullSecrets").each(|secret| _ = secret.at("name").warn_if(!secret.has("name"), "is empty"));
+    spec.at("resourceClaims").no_effect();
+    spec.at("hostUsers").when(!spec.flag("hostUsers")).no_effect();
+    for context in containers(spec).chain([spec]).map(|owner| owner.at("securityContext")) {
+        context.at("appArmorProfile").no_effect();
+        context.at("seLinuxOptions").no_effect();
+    }
+
+    let mut ports = BTreeSet::new();
+    for container in containers(spec) {
+        for side in ["resources.limits", "resources.requests"].map(|side| container.at(side)) {
+            for amount in ["memory", "ephemeral-storage"].map(|name| side.key(name)) {
+                fractional_bytes(amount);
+            }
+        }
+        let mut names = BTreeSet::new();
+        for variable in container.at("env").items() {
+            // Building on the earlier value, as in `PATH=$(PATH):/opt`, is no mistake.
+            let name = variable.value.text("name");
+            let hides = !names.insert(name) && !variable.text("value").contains(&format!("$({name})"));
+            variable.warn_if(hides, "hides an earlier variable of the same name, which apply may drop");
+        }
+        for port in container.at("ports").items() {
+            let identity = (
+                port.int("containerPort"),
+                port.value.text("protocol"),
+                port.int("hostPort"),
+                port.value.text("hostIP"),
+            );
+            port.warn_if(!ports.insert(identity), "is the same as an earlier port");
+        }
+    }
+}
+
+pub(crate) fn fractional_bytes(amount: Check) {
+    amount.warn_if(
+        amount.quantity("").is_some_and(|bytes| !bytes.is_integer()),
+        "is a fraction of a byte; `m` means thousandths, and `M` millions",
+    );
+}
+
+fn repeated(list: Check, field: &'static str, text: &str) {
+    let mut seen = BTreeSet::new();
+    list.each(|item| _ = item.at(field).warn_if(!seen.insert(item.value.text(field)), text));
+}
+
+fn annotations(map: Check, spec: Check) {
+    for (key, value) in map.entries() {
+        value.warn_if(key == "scheduler.alpha.kubernetes.io/critical-pod", "has no effect; use `priorityClassName`");
+        value.warn_if(key.contains("seccomp.security.alpha.kubernetes.io/"), "has no effect; use `seccompProfile`");
+        let is_redundant =
+            || annotated_profile(value.str()).as_ref() == Some(spec.value.at("securityContext.appArmorProfile"));
+        value.warn_if(key.starts_with(APP_ARMOR_PREFIX) && !is_redundant(), "is deprecated; use `appArmorProfile`");
+    }
+}
+
+pub(crate) fn node_label(place: Check, label: &str) {
+    if let Some((_, new)) = OLD_NODE_LABELS.iter().find(|(old, _)| *old == label) {
+        place.warn_if(true, &format!("{label} is deprecated; use {new}"));
+    }
+}
+
+pub(crate) fn node_term(term: Check) {
+    term.at("matchExpressions").each(|expression| node_label(expression.at("key"), expression.text("key")));
+}
+
+fn placement(spec: Check) {
+    let selects_nothing =
+        |term: Check| _ = term.at("labelSelector").warn_if(!term.has("labelSelector"), "is absent, so no pod matches");
+    spec.at("nodeSelector").entries().for_each(|(label, value)| node_label(value, label));
+    let nodes = spec.at("affinity.nodeAffinity");
+    nodes.at(REQUIRED).at("nodeSelectorTerms").each(node_term);
+    nodes.at(PREFERRED).each(|preferred| node_term(preferred.at("preference")));
+    for constraint in spec.at("topologySpreadConstraints").each(selects_nothing).items() {
+        node_label(constraint.at("topologyKey"), constraint.text("topologyKey"));
+    }
+    for pods in ["affinity.podAffinity", "affinity.podAntiAffinity"].map(|path| spec.at(path)) {
+        pods.at(REQUIRED).each(selects_nothing);
+        pods.at(PREFERRED).each(|preferred| selects_nothing(preferred.at("podAffinityTerm")));
+    }
+}
