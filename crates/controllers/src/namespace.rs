@@ -163,3 +163,62 @@ fn report(
     }
     (reported != *namespace).then(|| Operation::replace_part("status", &reported))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::world::{body, object, outline};
+
+    fn namespace() -> Arc<Namespace> {
+        object(json!({"metadata": {"name": "ns"}, "spec": {"finalizers": ["kubernetes", "example.com/other"]}}))
+    }
+
+    fn contents(pods: &[Value], secrets: &[Value]) -> [Content; 3] {
+        let content = |resource, objects: Option<&[Value]>| Content {
+            resource: GroupVersionResource::new("", "v1", resource),
+            objects: objects.map(|all| all.iter().map(|metadata| object(json!({"metadata": metadata}))).collect()),
+        };
+        [content("events", None), content("secrets", Some(secrets)), content("pods", Some(pods))]
+    }
+
+    fn next(contents: &[Content]) -> Plan {
+        plan(&namespace(), contents, &[], &Context::default())
+    }
+
+    #[test]
+    fn pods_go_before_anything_else() {
+        let secrets = [json!({"name": "key"})];
+        assert_eq!(outline(&next(&contents(&[json!({"name": "web"})], &secrets))), ["Delete web"]);
+        assert_eq!(outline(&next(&contents(&[], &secrets))), ["Delete key"]);
+    }
+
+    #[test]
+    fn it_is_finalized_only_when_the_server_agrees_that_it_is_empty() {
+        let plan = next(&contents(&[], &[]));
+        let checks = ["ExpectNoneLeft events", "ExpectNoneLeft secrets", "ExpectNoneLeft pods"];
+        assert_eq!(outline(&plan), [&["DeleteAll events"][..], &checks, &["Replace ns"]].concat());
+        assert_eq!(body(&plan.steps[2][0])["spec"]["finalizers"], json!(["example.com/other"]));
+    }
+
+    #[test]
+    fn it_says_once_what_it_waits_for() {
+        let held = contents(
+            &[],
+            &[json!({"name": "key", "deletionTimestamp": "1970-01-01T00:00:00Z", "finalizers": ["a.b/c"]})],
+        );
+        let reported = body(&next(&held).status.unwrap());
+        let message = |position: usize| reported["status"]["conditions"][position]["message"].as_str().unwrap();
+        assert_eq!(message(2), "Some resources are remaining: secrets. has 1 resource instances");
+        assert_eq!(message(3), "Some content in the namespace has finalizers remaining: a.b/c in 1 resource instances");
+        assert!(plan(&object(reported), &held, &[], &Context::default()).status.is_none());
+    }
+
+    #[test]
+    fn a_group_that_does_not_answer_holds_it() {
+        let plan = plan(&namespace(), &contents(&[], &[]), &["metrics.k8s.io/v1beta1".into()], &Context::default());
+        assert!(plan.steps.is_empty());
+        assert_eq!(body(&plan.status.unwrap())["status"]["conditions"][0]["reason"], "DiscoveryFailed");
+    }
+}

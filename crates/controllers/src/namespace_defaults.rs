@@ -58,3 +58,21 @@ fn plan_authority(key: &Key, existing: Option<&ConfigMap>, root_ca: &str) -> Pla
         }
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::world::World;
+
+    #[test]
+    fn the_authority_is_published_and_restored_when_it_is_edited() {
+        let next = |world: &World| plan_authority(&Key::new("ns", "ca"), world.list().first().map(|it| &**it), "PEM");
+        let mut world = World::default();
+        world.settle(next);
+        world.edit::<ConfigMap>("ca", json!({"data": {"ca.crt": "forged", "extra": ""}}));
+        world.settle(next);
+        assert_eq!(world.json::<ConfigMap>("ca")["data"], json!({"ca.crt": "PEM"}));
+    }
+}

@@ -50,3 +50,22 @@ fn plan(cluster: Ipv4Net, nodes: &[Arc<Node>]) -> Plan {
     }
     Plan { warnings, ..Plan::of(writes) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::world::World;
+
+    #[test]
+    fn nodes_get_the_free_ranges_until_none_is_left() {
+        let mut world = World::default();
+        for (name, range) in [("a", Some("10.244.0.0/23")), ("b", None), ("c", Some("10.244.2.128/25")), ("d", None)] {
+            world.add::<Node>(json!({"metadata": {"name": name}, "spec": {"podCIDR": range}}));
+        }
+        let next = |world: &World| plan("10.244.0.0/22".parse().unwrap(), &world.list());
+        world.settle(next);
+        assert_eq!(world.json::<Node>("b")["spec"], json!({"podCIDR": "10.244.3.0/24", "podCIDRs": ["10.244.3.0/24"]}));
+        let [warning] = &next(&world).warnings[..] else { panic!() };
+        assert_eq!((warning.about.name.as_deref(), warning.reason), (Some("d"), "CIDRNotAvailable"));
+    }
+}
