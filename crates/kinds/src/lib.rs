@@ -6,6 +6,7 @@
 
 mod check;
 mod compute;
+mod expression;
 mod groups;
 mod kind;
 mod meta;

@@ -126,7 +126,7 @@ pub(crate) fn labels(map: &Value) -> String {
     or(join(map.members("").map(|(key, value)| format!("{key}={}", value.text("")))), NONE)
 }
 
-fn selector(selector: &Value) -> String {
+pub(crate) fn selector(selector: &Value) -> String {
     Selector::from_json(selector).map_or("<error>".to_owned(), |selector| or(selector.to_string(), NONE))
 }
 

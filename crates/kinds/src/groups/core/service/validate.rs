@@ -101,7 +101,7 @@ fn ports(spec: Check) {
         protocol.when(protocol.str() == "SCTP").no_effect();
         port.fail_if(!ports.insert((protocol.str(), port.int("port"))), Problem::Duplicate, "");
         port.at("nodePort").then(|node_port| {
-            node_port.forbidden_if(spec["type"] == "ClusterIP", "may not be used when `type` is 'ClusterIP'");
+            node_port.port().forbidden_if(spec["type"] == "ClusterIP", "may not be used when `type` is 'ClusterIP'");
             node_port.fail_if(!node_ports.insert((protocol.str(), node_port.number())), Problem::Duplicate, "");
         });
     }
