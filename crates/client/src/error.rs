@@ -34,6 +34,9 @@ pub enum Error {
     /// Discovery knows no resource by this name.
     #[error("the server has no resource {0:?}")]
     UnknownResource(String),
+    /// The leader lost its lease, and its work was stopped.
+    #[error("lost the lease {0}")]
+    LeaseLost(String),
 }
 
 impl Error {
