@@ -174,7 +174,7 @@ impl Shared {
         let namespace = about.namespace.as_deref().filter(|namespace| !namespace.is_empty()).unwrap_or("default");
         Event {
             metadata: ObjectMeta {
-                name: Some(format!("{name}.{stamp:x}")),
+                name: Some(format!("{name}.{stamp:016x}")),
                 namespace: Some(namespace.to_owned()),
                 ..ObjectMeta::default()
             },
