@@ -57,7 +57,10 @@ impl Server {
         let subresource = subresource(&served.resource, &target)?;
         exchange.timer = Some(self.metrics.start(&target));
         exchange.seat = self.seat(&caller, &target)?;
-        served.resource.strategy.deprecation().inspect(|text| exchange.warnings.add(text));
+        // The controllers have to keep deprecated kinds up to date, and a warning would only fill the log.
+        if let Some(text) = served.resource.strategy.deprecation().filter(|_| !caller.is_in(access::COMPONENTS)) {
+            exchange.warnings.add(text);
+        }
         let call = Call {
             server: self,
             served,
@@ -101,7 +104,7 @@ impl Server {
                 health::probe(self, probe, check, query).await
             }
             ["version"] => health::version(),
-            ["metrics"] => self.metrics.expose(self),
+            ["metrics"] => self.metrics.expose(self).await,
             ["openapi", ref rest @ ..] => self.openapi.serve(&self.catalog, rest, &head.headers).await,
             ref path => discovery::serve(self, path, &head.headers),
         }

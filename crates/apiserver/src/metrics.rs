@@ -105,7 +105,8 @@ impl Metrics {
         self.requests.get_or_create(&Outcome { code: code.as_u16(), kind: timer.kind.clone() }).inc();
     }
 
-    pub fn expose(&self, server: &Server) -> Result<Reply, Error> {
+    pub async fn expose(&self, server: &Server) -> Result<Reply, Error> {
+        server.cache.catch_up().await?;
         for collection in server.cache.collections() {
             let count = i64::try_from(collection.count()).unwrap_or(i64::MAX);
             self.objects.get_or_create(&[("resource", collection.prefix().into())]).set(count);

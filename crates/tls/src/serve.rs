@@ -26,6 +26,9 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const HEADER_TIMEOUT: Duration = Duration::from_secs(90);
 /// How often a silent HTTP/2 peer is asked whether it is still there.
 const PING_INTERVAL: Duration = Duration::from_secs(180);
+/// How long a peer may take none of what is sent to it.
+#[cfg(target_os = "linux")]
+const STALL_TIMEOUT_MS: u32 = 300_000;
 const STREAMS_PER_CONNECTION: u32 = 1000;
 /// Accepting fails when descriptors run out, and would fail again at once.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
@@ -65,6 +68,8 @@ where
     B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
 {
     socket.set_nodelay(true)?;
+    #[cfg(target_os = "linux")]
+    rustix::net::sockopt::set_tcp_user_timeout(&socket, STALL_TIMEOUT_MS)?;
     let stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket)).await??;
     let (_, session) = stream.get_ref();
     let speaks_h2 = session.alpn_protocol() == Some(b"h2");

@@ -1,7 +1,7 @@
 //! Binding: the one write that gives a pod its node.
 
 use coracle_api::json::{self, Parsed};
-use coracle_kinds::{FieldError, Problem};
+use coracle_kinds::Report;
 use http::StatusCode;
 use serde_json::{Value, json};
 
@@ -20,12 +20,17 @@ pub async fn bind(call: &Call<'_>, body: Parsed, media: Media) -> Result<Reply, 
     }
     let pods = call.server.catalog.find("", "v1", "pods")?;
     let call = Call { served: pods, name: metadata::text(&binding, "name"), ..*call };
-    let node = target(&binding).map_err(|errors| Error::invalid("", "Binding", call.name, &errors))?;
+    let mut report = Report::default();
+    let rules = &call.server.catalog.find("", "v1", "bindings")?.resource.strategy;
+    rules.validate(&binding, &call.circumstances(None), &mut report);
+    if !report.errors.is_empty() {
+        return Err(Error::invalid("", "Binding", call.name, &report.errors));
+    }
     loop {
         let old = call.existing().await?;
         let [uid, version] = ["uid", "resourceVersion"].map(|name| metadata::text(&binding, name));
         write::check_preconditions(&call, &old.value, uid, version)?;
-        let mut pod = bound(old.value.clone(), &binding, node, &metadata::stamp(call.now()))
+        let mut pod = bound(old.value.clone(), &binding, &metadata::stamp(call.now()))
             .map_err(|why| Error::conflict(call.resource(), call.name, format!("pod {} {why}", call.name)))?;
         json::normalize(pods.ty, &mut pod)?;
         if call.put(Some(&old), pod, Vec::new()).await?.is_some() {
@@ -36,16 +41,7 @@ pub async fn bind(call: &Call<'_>, body: Parsed, media: Media) -> Result<Reply, 
     }
 }
 
-fn target(binding: &Value) -> Result<&str, Vec<FieldError>> {
-    let (kind, name) = (&binding["target"]["kind"], binding["target"]["name"].as_str());
-    let wrong_kind = (!kind.is_null() && kind != "Node").then(|| {
-        FieldError::new("target.kind", Problem::NotSupported, Some(kind.clone()), "supported values: \"Node\"")
-    });
-    let no_name = name.is_none().then(|| FieldError::new("target.name", Problem::Required, None, ""));
-    name.filter(|_| wrong_kind.is_none()).ok_or_else(|| wrong_kind.into_iter().chain(no_name).collect())
-}
-
-fn bound(mut pod: Value, binding: &Value, node: &str, now: &str) -> Result<Value, String> {
+fn bound(mut pod: Value, binding: &Value, now: &str) -> Result<Value, String> {
     if metadata::is_deleting(&pod) {
         return Err("is being deleted, cannot be assigned to a host".into());
     }
@@ -55,7 +51,7 @@ fn bound(mut pod: Value, binding: &Value, node: &str, now: &str) -> Result<Value
     if pod["spec"].get("schedulingGates").is_some() {
         return Err("has non-empty .spec.schedulingGates".into());
     }
-    pod["spec"]["nodeName"] = node.into();
+    pod["spec"]["nodeName"] = binding["target"]["name"].clone();
     for (key, value) in binding["metadata"]["annotations"].as_object().into_iter().flatten() {
         pod["metadata"]["annotations"][key] = value.clone();
     }

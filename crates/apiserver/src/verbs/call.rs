@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use coracle_api::json::{self, Parsed};
 use coracle_api::schema::Type;
-use coracle_kinds::{Problem, Resource};
+use coracle_kinds::{Problem, Resource, Write};
 use coracle_patch::fields::Manager;
 use coracle_store::{Action, Change};
 use coracle_tls::Identity;
@@ -99,6 +99,10 @@ impl<'a> Call<'a> {
         Error::not_found(self.resource(), self.name)
     }
 
+    pub fn circumstances(&self, old: Option<&'a Value>) -> Write<'a> {
+        Write { old, part: self.part, now: self.now(), user: &self.caller.user, groups: &self.caller.groups }
+    }
+
     /// The field manager of this call. `now` is a [`metadata::stamp`].
     pub fn manager<'m>(&'m self, now: &'m str) -> Manager<'m> {
         Manager {
@@ -122,6 +126,12 @@ impl<'a> Call<'a> {
                 }
                 _ => {}
             }
+        }
+        // Both spellings clear the record of managers, but normalizing would drop the empty list.
+        if let Some(Value::Array(entries)) = value.pointer_mut("/metadata/managedFields")
+            && entries.is_empty()
+        {
+            entries.push(Value::Object(Default::default()));
         }
         let unknown = json::normalize(ty, &mut value).map_err(|error| error.to_string())?;
         self.judge_fields(&duplicates, &unknown)?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use coracle_api::json::{self, Parsed};
-use coracle_kinds::{FieldError, Problem, Write};
+use coracle_kinds::{FieldError, Problem};
 use coracle_patch::fields;
 use http::StatusCode;
 use serde_json::Value;
@@ -140,7 +140,7 @@ fn admit(call: &Call, old: Option<&Stored>, new: &mut Value) -> Result<Vec<corac
     let (resource, old) = (call.resource(), old.map(|old| &old.value));
     set_system_metadata(call, old, new)?;
     let mut others = admission::write(call, old)?;
-    let write = Write { old, part: call.part, now: call.now(), user: &call.caller.user, groups: &call.caller.groups };
+    let write = call.circumstances(old);
     resource.prepare(new, &write);
     others.extend(call.server.claims.allocate(call, old, new)?);
     json::normalize(call.served.ty, new)?;

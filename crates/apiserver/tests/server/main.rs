@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod access;
+mod contract;
 mod deletion;
 mod description;
 mod harness;

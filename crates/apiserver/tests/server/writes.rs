@@ -52,6 +52,17 @@ async fn applying_empty_maps_and_lists_again_later_is_no_change() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_empty_list_or_an_empty_entry_clears_the_managers() {
+    let api = Api::start().await;
+    for (name, entries) in [("a", "[]"), ("b", "[{}]")] {
+        let created = api.post(MAPS, &json!({"metadata": {"name": name}, "data": {"k": "v"}})).await.ok();
+        let cleared =
+            api.merge(&format!("{MAPS}/{name}"), &format!("metadata: {{managedFields: {entries}}}")).await.ok();
+        assert_eq!([created, cleared].map(|map| map["metadata"]["managedFields"].is_array()), [true, false]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn scaling_takes_the_replicas_from_their_applier() {
     let api = Api::start().await;
     let path = "/apis/apps/v1/namespaces/default/deployments/d";

@@ -64,8 +64,11 @@ pub fn prune(node: Node, value: &mut Value, applied: &FieldSet, owned: &FieldSet
         // To own something within a struct's field is to want that field; not so for a list item or a map's key.
         let wants = |set: &FieldSet| set.here || node.is_named_field() && !set.is_empty();
         let (applied, owned) = (applied.child(step), owned.child(step));
+        let is_vacant = |value: &Value| value.as_object().is_some_and(|members| members.is_empty());
+        let was_vacant = is_vacant(value);
         prune(node, value, applied, owned);
-        !wants(applied) || wants(owned)
+        // As upstream, a struct goes with its last field, even if someone owns the struct itself.
+        (!wants(applied) || wants(owned)) && is_vacant(value) == was_vacant
     };
     match value {
         Value::Object(members) => members.retain(|name, value| keep(node.member(name), &member_step(name), value)),

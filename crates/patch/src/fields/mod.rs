@@ -109,10 +109,14 @@ impl Manager<'_> {
         }
         owners.revoke(&changed);
         owners.revoke(&removed);
+        let claims = self.ownable(claims);
         if new == *live {
+            if claims.is_empty() && applied.is_empty() {
+                return Ok(new);
+            }
             this.time = earlier;
         }
-        owners.grant(this, self.ownable(claims));
+        owners.grant(this, claims);
         owners.write(&mut new);
         if self.name == "kubectl" {
             follow_with_last_applied(&mut new, config);

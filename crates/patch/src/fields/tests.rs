@@ -65,6 +65,14 @@ fn items_of_other_managers_keep_their_place() {
 }
 
 #[test]
+fn a_struct_goes_with_its_last_field() {
+    let context = |text| pod(&format!("spec: {{securityContext: {text}}}"));
+    let live = manager("one").apply(None, &context("{runAsUser: 1}"), false).unwrap();
+    let emptied = manager("one").apply(Some(&live), &pod("spec: {hostname: h, securityContext: {}}"), false).unwrap();
+    assert_eq!((&emptied["spec"]["hostname"], emptied["spec"].get("securityContext")), (&json!("h"), None));
+}
+
+#[test]
 fn a_key_that_is_applied_twice_is_refused() {
     let error = manager("one").apply(None, &pod("spec: {containers: [{name: a}, {name: a}]}"), false).unwrap_err();
     assert_eq!(error.to_string(), r#".spec.containers[name="a"]: duplicate entries for key"#);
