@@ -3,6 +3,7 @@
 //! It has its own socket, root and state, so Docker on the same host is untouched. It outlives Coracle, because it is
 //! what copies the containers' output to their logs.
 
+use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 use serde_json::json;
 use tokio::process::Command;
 
-use super::programs::Programs;
+use super::programs::{self, Programs};
 use super::{answering, listener};
 use crate::cri::Cri;
 use crate::error::at;
@@ -39,7 +40,7 @@ impl Containerd {
     /// Changes nothing.
     pub fn check(data_dir: &Path) -> Result<Self, Error> {
         let programs = Programs::find()?;
-        let busy = fs::read_dir(TASKS).is_ok_and(|mut tasks| tasks.next().is_some());
+        let busy = !tasks().is_empty();
         match fs::canonicalize(OWNER) {
             Ok(owner) if busy && fs::canonicalize(data_dir).ok().as_ref() != Some(&owner) => {
                 Err(Error::OtherCluster(owner))
@@ -81,7 +82,7 @@ impl Containerd {
                     match its_config {
                         Some(its_config) if its_config == config => return Ok(()),
                         Some(_) => tracing::info!("restarting containerd, because its configuration has changed"),
-                        None => remove_all_pods(cri).await?,
+                        None => end_abandoned_containers().await?,
                     }
                     running.kill().await;
                 }
@@ -144,11 +145,21 @@ impl Containerd {
     }
 }
 
-/// Ends the pods of a cluster whose data directory was removed. Nothing else could ever end them.
-async fn remove_all_pods(cri: &Cri) -> Result<(), Error> {
-    for sandbox in cri.sandboxes(Default::default()).await? {
-        tracing::warn!(sandbox = sandbox.id, "ending a pod of a cluster whose data directory is gone");
-        cri.stop_sandbox(&sandbox.id).await?;
+/// The ids of the containers that run.
+fn tasks() -> Vec<OsString> {
+    fs::read_dir(TASKS).into_iter().flatten().flatten().map(|task| task.file_name()).collect()
+}
+
+/// Ends the containers of a cluster whose data directory was removed, which nothing else ever would. CRI cannot: it
+/// waits for each exit to be recorded in that directory.
+async fn end_abandoned_containers() -> Result<(), Error> {
+    let (ctr, tasks) = (programs::ctr()?, tasks());
+    if !tasks.is_empty() {
+        tracing::warn!("ending the pods of a cluster whose data directory is gone");
+        let mut command = Command::new(&ctr);
+        command.args(["--address", SOCKET, "--namespace=k8s.io", "tasks", "delete", "--force"]).args(tasks);
+        // It reports a failure whenever containerd is first to clear a killed task away.
+        command.output().await.map_err(at(&ctr))?;
     }
     Ok(())
 }
