@@ -83,6 +83,7 @@ install_namespace_tools() {
   local missing=()
   have ip || missing+=(iproute2)
   have unshare nsenter setpriv findmnt flock || missing+=(util-linux)
+  have script || missing+=(bsdutils)
   install_packages "${missing[@]}"
 }
 

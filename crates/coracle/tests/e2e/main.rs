@@ -1,0 +1,13 @@
+//! The real binary, real containers and stock kubectl. Each test has a host of its own, which `host.sh` makes.
+//!
+//! They need root, or `sudo` without a password, and the programs that `scripts/test` installs.
+
+#![cfg(test)]
+
+mod bad_starts;
+mod cluster;
+mod first_run;
+mod host;
+mod pods;
+mod restarts;
+mod services;
