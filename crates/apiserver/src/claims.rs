@@ -20,6 +20,7 @@ use crate::metadata;
 use crate::verbs::Call;
 
 const NODE_PORTS: RangeInclusive<u32> = 30000..=32767;
+const RESERVED_PORTS: u32 = 86;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Claim {
@@ -91,7 +92,9 @@ impl Claims {
                 // Validation refuses a change of address, and says it better.
                 _ if held.iter().any(|claim| matches!(claim, Claim::Address(_))) => return Ok(()),
                 number if !usable.contains(&number) => format!("the provided IP is not in the valid range, {range}"),
-                number if !self.is_free(claim(number)) => "provided IP is already allocated".into(),
+                number if !call.options.dry_run && !self.is_free(claim(number)) => {
+                    "provided IP is already allocated".into()
+                }
                 _ => return Ok(()),
             };
             return Err(refusal(
@@ -101,7 +104,7 @@ impl Claims {
                 format!("failed to allocate IP {asked}: {why}"),
             ));
         }
-        if asked.is_empty() && spec["type"] != "ExternalName" {
+        if asked.is_empty() && spec["type"] != "ExternalName" && spec["ipFamilies"][0] != "IPv6" {
             let reserved = ((usable.end() - usable.start()) / 16).clamp(16, 256);
             let number = pick(call, usable, reserved, |number| self.is_free(claim(number)));
             let address = Ipv4Addr::from_bits(number.ok_or_else(|| full("cluster IP"))?).to_string();
@@ -112,51 +115,36 @@ impl Claims {
     }
 
     fn allocate_ports(&self, call: &Call, held: &BTreeSet<Claim>, service: &mut Value) -> Result<(), Error> {
-        let mut wanted = claims(service);
+        let asked = claims(service);
         let spec = &mut service["spec"];
         if !has_node_ports(spec) {
             return Ok(());
         }
-        let mut settle = |port: &mut Value, field: String, needs_one: bool| {
-            let why = match port.as_u64().and_then(|number| u32::try_from(number).ok()).filter(|&number| number > 0) {
-                None if !needs_one || port.as_i64().is_some_and(|number| number < 0) => return Ok(()),
-                None => {
-                    let is_free = |number| !wanted.contains(&Claim::Port(number)) && self.is_free(Claim::Port(number));
-                    let number = pick(call, NODE_PORTS, 86, is_free).ok_or_else(|| full("node port"))?;
-                    wanted.insert(Claim::Port(number));
-                    *port = number.into();
-                    return Ok(());
-                }
-                Some(number) if held.contains(&Claim::Port(number)) => return Ok(()),
-                Some(number) if !NODE_PORTS.contains(&number) => {
-                    let (first, last) = NODE_PORTS.into_inner();
-                    format!("provided port is not in the valid range. The range of valid ports is {first}-{last}")
-                }
-                Some(number) if !self.is_free(Claim::Port(number)) => "provided port is already allocated".into(),
-                Some(_) => return Ok(()),
-            };
-            Err(refusal(call, &field, port.clone(), why))
-        };
-
+        let mut pool = PortPool { claims: self, call, held, asked, used: BTreeSet::new() };
         let needs_ports = spec["type"] == "NodePort" || spec["allocateLoadBalancerNodePorts"] != false;
         let ports = spec["ports"].as_array_mut().map_or(&mut [][..], Vec::as_mut_slice);
-        // TCP and UDP on one port share their node port.
-        let pair = |port: &Value| Some((port["port"].as_i64()?, port["nodePort"].as_i64()?));
-        let mut shared: BTreeMap<_, _> = ports.iter().filter_map(pair).collect();
+        // TCP and UDP on one port share their node port, also when only the second names it.
+        let pair = |port: &Value| Some((port["port"].as_i64(), port["nodePort"].as_i64()?));
+        let mut shared: BTreeMap<_, _> = ports.iter().rev().filter_map(pair).collect();
+        let mut settled = BTreeSet::new();
         for (index, port) in ports.iter_mut().enumerate() {
-            if let Some(&number) = port["port"]
-                .as_i64()
-                .and_then(|own| shared.get(&own))
-                .filter(|_| needs_ports && port["nodePort"].is_null())
-            {
-                port["nodePort"] = number.into();
-                continue;
-            }
-            settle(&mut port["nodePort"], format!("spec.ports[{index}].nodePort"), needs_ports)?;
-            shared.extend(pair(port));
+            let own = port["port"].as_i64();
+            let number = match port["nodePort"].as_i64().or(shared.get(&own).copied().filter(|_| needs_ports)) {
+                Some(number) if settled.contains(&(own, number)) => number,
+                Some(number) => pool
+                    .take(number)
+                    .map_err(|why| refusal(call, &format!("spec.ports[{index}].nodePort"), number.into(), why))?,
+                None if needs_ports => pool.take_any()?,
+                None => continue,
+            };
+            shared.entry(own).or_insert(number);
+            settled.insert((own, number));
+            port["nodePort"] = number.into();
         }
         if spec["type"] == "LoadBalancer" && spec["externalTrafficPolicy"] == "Local" {
-            settle(&mut spec["healthCheckNodePort"], "spec.healthCheckNodePort".into(), true)?;
+            let refused = |why| Error::internal(format!("failed to allocate spec.healthCheckNodePort: {why}"));
+            let asked = spec["healthCheckNodePort"].as_i64().map(|number| pool.take(number).map_err(refused));
+            spec["healthCheckNodePort"] = asked.unwrap_or_else(|| pool.take_any())?.into();
         }
         Ok(())
     }
@@ -197,6 +185,44 @@ impl Claims {
     fn free(&self, claim: Claim) -> Option<Change> {
         let (collection, key) = self.locate(claim);
         removal(collection, &key)
+    }
+}
+
+/// The node ports, as one write to one Service sees them.
+struct PortPool<'a> {
+    claims: &'a Claims,
+    call: &'a Call<'a>,
+    /// By the Service before this write.
+    held: &'a BTreeSet<Claim>,
+    /// By number, anywhere in the Service.
+    asked: BTreeSet<Claim>,
+    used: BTreeSet<u32>,
+}
+
+impl PortPool<'_> {
+    fn take(&mut self, asked: i64) -> Result<i64, String> {
+        let Some(number) = u32::try_from(asked).ok().filter(|number| NODE_PORTS.contains(number)) else {
+            let (first, last) = NODE_PORTS.into_inner();
+            let why = format!("provided port is not in the valid range. The range of valid ports is {first}-{last}");
+            // Upstream's dry run does not look at the range.
+            return if self.call.options.dry_run { Ok(asked) } else { Err(why) };
+        };
+        let is_ours = self.held.contains(&Claim::Port(number));
+        let is_first_use = self.used.insert(number);
+        if is_ours || is_first_use && self.claims.is_free(Claim::Port(number)) {
+            return Ok(asked);
+        }
+        Err("provided port is already allocated".into())
+    }
+
+    fn take_any(&mut self) -> Result<i64, Error> {
+        let is_free = |number| {
+            let claim = Claim::Port(number);
+            !self.used.contains(&number) && !self.asked.contains(&claim) && self.claims.is_free(claim)
+        };
+        let number = pick(self.call, NODE_PORTS, RESERVED_PORTS, is_free).ok_or_else(|| full("node port"))?;
+        self.used.insert(number);
+        Ok(number.into())
     }
 }
 

@@ -150,13 +150,13 @@ async fn dispatch(
             return Box::pin(node::stream(call, action, query, Request::from_parts(head.clone(), ()))).await;
         }
         Some(Subresource::Scale) => {
-            let media = media::plain(headers)?;
+            let media = scale::negotiate(headers)?;
             let scale = match verb {
                 "get" => scale::get(call).await?,
                 "update" => scale::update(call, decoded()?).await?,
                 _ => scale::patch(call, patch(scale::subject()?)?).await?,
             };
-            return reply::value(StatusCode::OK, media, &scale);
+            return scale::render(call, media, scale);
         }
         _ if subresource == Some(Subresource::Binding) || call.resource().kind == "Binding" => {
             return binding::bind(call, decoded()?, media::plain(headers)?).await;

@@ -2,7 +2,7 @@
 
 use coracle_api::json::MAX_DEPTH;
 use json_patch::jsonptr::Pointer;
-use json_patch::{AddOperation, CopyOperation, MoveOperation, PatchOperation, ReplaceOperation};
+use json_patch::{AddOperation, CopyOperation, MoveOperation, PatchOperation, RemoveOperation, ReplaceOperation};
 use serde_json::Value;
 
 use crate::Error;
@@ -26,7 +26,10 @@ impl JsonPatch {
                 "a JSON patch may have {MAX_OPERATIONS} operations; this has {found}"
             )));
         }
-        let parse = |(index, operation): (usize, Value)| {
+        let parse = |(index, mut operation): (usize, Value)| {
+            if let Some(members) = operation.as_object_mut() {
+                members.entry("value").or_insert(Value::Null);
+            }
             let error = if operation.is_object() { Error::Inapplicable } else { Error::Malformed };
             serde_json::from_value(operation).map_err(|cause| error(format!("operation {index}: {cause}")))
         };
@@ -38,6 +41,7 @@ impl JsonPatch {
         let mut spent = 0;
         for (index, operation) in self.0.iter().enumerate() {
             let refuse = |why: String| format!("operation {index}, on {:?}: {why}", operation.path().as_str());
+            let operation = &counted_from_the_start(object, operation.clone());
             let (cost, depth) = estimate(object, operation);
             spent += cost;
             if spent > COPY_BUDGET {
@@ -61,6 +65,26 @@ impl JsonPatch {
         }
         Ok(())
     }
+}
+
+/// Kubernetes takes a negative index to count from a list's end.
+fn counted_from_the_start(object: &Value, mut operation: PatchOperation) -> PatchOperation {
+    let (path, past_the_end) = match &mut operation {
+        PatchOperation::Add(AddOperation { path, .. }) => (path, 1),
+        PatchOperation::Remove(RemoveOperation { path }) | PatchOperation::Replace(ReplaceOperation { path, .. }) => {
+            (path, 0)
+        }
+        _ => return operation,
+    };
+    let index = path.split_back().and_then(|(parent, last)| {
+        let back: usize = last.decoded().strip_prefix('-')?.parse().ok()?;
+        (parent.resolve(object).ok()?.as_array()?.len() + past_the_end).checked_sub(back)
+    });
+    if let Some(index) = index {
+        path.pop_back();
+        path.push_back(index);
+    }
+    operation
 }
 
 /// What an operation would copy or shift, and how deep it would make the object.
@@ -112,6 +136,12 @@ mod tests {
         let patch = json!([{"op": "test", "path": "/a", "value": null}, {"op": "replace", "path": "/a", "value": 1}]);
         assert_eq!(patched(json!({}), patch.clone()), Ok(json!({"a": 1})));
         assert!(matches!(patched(json!({"a": 2}), patch), Err(Error::Inapplicable(_))));
+    }
+
+    #[test]
+    fn a_negative_index_counts_from_the_end() {
+        let patch = json!([{"op": "remove", "path": "/-2"}, {"op": "add", "path": "/-1", "value": 4}]);
+        assert_eq!(patched(json!([1, 2, 3]), patch), Ok(json!([1, 3, 4])));
     }
 
     #[test]

@@ -12,6 +12,9 @@ const RETAIN_KEYS: &str = "$retainKeys";
 const SET_ORDER: &str = "$setElementOrder/";
 const DELETE_FROM: &str = "$deleteFromPrimitiveList/";
 
+/// Each mention of an item costs as much as the item is large, so a patch may not go on mentioning it.
+const MAX_MENTIONS: usize = 16;
+
 type Members = Map<String, Value>;
 
 /// Patches `object`. After an error it is left half changed.
@@ -115,14 +118,18 @@ fn merge_list(
     let mut places: HashMap<_, _> =
         items.iter().enumerate().rev().filter_map(|(at, item)| Some((identify(item)?, at))).collect();
     let mut changed = Vec::new();
+    let mut mentions = HashMap::new();
     for change in changes {
         let id = require(change)?;
-        match places.get(&id).map(|&at| &mut items[at]).zip(Some(change)) {
-            Some((Value::Object(members), Value::Object(change))) => {
+        match (places.get(&id).map(|&at| &mut items[at]), change) {
+            (Some(Value::Object(members)), Value::Object(change)) => {
+                if *mentions.entry(id.clone()).and_modify(|count| *count += 1).or_insert(1) > MAX_MENTIONS {
+                    return Err(Error::TooLarge(format!("the patch names one item more than {MAX_MENTIONS} times")));
+                }
                 merge_members(field.and_then(|field| field.ty().element()), members, change)?;
             }
-            Some(_) => {}
-            None => {
+            (Some(_), _) => {}
+            (None, _) => {
                 if let Some(item) = plain(change) {
                     places.insert(id.clone(), items.len());
                     items.push(item);
@@ -247,7 +254,10 @@ mod tests {
     }
 
     #[test]
-    fn a_patch_may_name_one_item_twice() {
+    fn a_patch_may_name_one_item_twice_but_not_without_end() {
+        let endless = format!("spec: {{containers: [{}]}}", "{name: a},".repeat(MAX_MENTIONS + 1));
+        assert!(matches!(patched("spec: {containers: [{name: a}]}", &endless), Err(Error::TooLarge(_))));
+
         let patch = "spec: {containers: [{name: a, image: x}, {name: a, args: [p]}]}";
         let expected = yaml("spec: {containers: [{name: a, image: x, args: [p]}]}");
         assert_eq!(patched("spec: {containers: [{name: a}]}", patch), Ok(expected));

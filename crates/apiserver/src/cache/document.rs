@@ -34,18 +34,19 @@ impl Document {
         let length = values.byte_offset();
         let (head, tail) =
             persisted.split_at_checked(start + 1).ok_or_else(|| Error::internal("an object is cut short"))?;
-        Ok(Self::join(head, revision, tail, length))
+        Ok(Self::join(head, revision.map(|revision| revision.to_string()), tail, length))
     }
 
     /// The same content at another version.
-    pub fn at(&self, revision: Revision) -> Self {
+    pub fn at(&self, version: impl ToString) -> Self {
         let (head, tail) = self.persisted();
-        Self::join(head, Some(revision), tail, self.metadata.len() - self.stamp.len())
+        Self::join(head, Some(version.to_string()), tail, self.metadata.len() - self.stamp.len())
     }
 
-    fn join(head: &[u8], revision: Option<Revision>, tail: &[u8], metadata_length: usize) -> Self {
+    fn join(head: &[u8], version: Option<String>, tail: &[u8], metadata_length: usize) -> Self {
         let comma = if tail.starts_with(b"}") { "" } else { "," };
-        let stamp = revision.map(|revision| format!(r#""resourceVersion":"{revision}"{comma}"#)).unwrap_or_default();
+        let stamp =
+            version.map(|version| format!(r#""resourceVersion":{}{comma}"#, Value::from(version))).unwrap_or_default();
         let start = head.len() - 1;
         Self {
             json: [head, stamp.as_bytes(), tail].concat().into(),

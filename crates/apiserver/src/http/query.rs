@@ -45,9 +45,9 @@ pub fn invalid_option(kind: &str, name: &str, problem: Problem, detail: &str) ->
     Error::invalid("meta.k8s.io", kind, "", &[FieldError::new(name, problem, None, detail)])
 }
 
-/// Checks an option that is either empty or one of a few words.
+/// Checks an option that is one of a few words.
 pub fn one_of(kind: &str, name: &str, value: &str, supported: &[&str]) -> Result<(), Error> {
-    if value.is_empty() || supported.contains(&value) {
+    if supported.contains(&value) {
         return Ok(());
     }
     let detail = format!("{value:?}: supported values: \"{}\"", supported.join("\", \""));

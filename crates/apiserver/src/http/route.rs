@@ -1,5 +1,6 @@
 //! What a request asks for, read from its method and path before anything is looked up.
 
+use coracle_api::name;
 use http::Method;
 use percent_encoding::percent_decode_str;
 
@@ -30,7 +31,7 @@ impl Target {
             _ => return Ok(None),
         };
         // A slash in a name would reach across the key's namespace.
-        if let Some(bad) = segments.iter().find(|segment| segment.is_empty() || segment.contains('/')) {
+        if let Some(bad) = segments.iter().find(|segment| segment.is_empty() || name::path_segment(segment).is_err()) {
             return Err(Error::bad_request(format!("the path has the invalid segment {bad:?}")));
         }
         let (old_style_watch, rest) = match rest {

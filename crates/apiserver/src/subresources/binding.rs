@@ -20,6 +20,9 @@ pub async fn bind(call: &Call<'_>, body: Parsed, media: Media) -> Result<Reply, 
     }
     let pods = call.server.catalog.find("", "v1", "pods")?;
     let call = Call { served: pods, name: metadata::text(&binding, "name"), ..*call };
+    if call.name.is_empty() {
+        return Err(Error::bad_request("a Binding needs the name of its pod in metadata.name"));
+    }
     let mut report = Report::default();
     let rules = &call.server.catalog.find("", "v1", "bindings")?.resource.strategy;
     rules.validate(&binding, &call.circumstances(None), &mut report);

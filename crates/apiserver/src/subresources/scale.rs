@@ -3,10 +3,13 @@
 use coracle_api::json::{self, Parsed};
 use coracle_api::selector::Selector;
 use coracle_kinds::{FieldError, Problem};
+use http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
 use crate::catalog::builtin_type;
 use crate::error::Error;
+use crate::http::media::{self, Media};
+use crate::http::reply::{self, Reply};
 use crate::metadata;
 use crate::verbs::patch::{self, Patch, Subject};
 use crate::verbs::{Call, write};
@@ -14,6 +17,35 @@ use crate::verbs::{Call, write};
 pub fn subject() -> Result<Subject<'static>, Error> {
     let (api_version, kind) = ("autoscaling/v1", "Scale");
     Ok(Subject { ty: builtin_type(api_version, kind)?, api_version, kind })
+}
+
+/// The encoding, or `None` for a table.
+pub fn negotiate(headers: &HeaderMap) -> Result<Option<Media>, Error> {
+    media::negotiate(headers, |offer| match (offer.media()?, offer.conversion) {
+        (Media::Json, ["meta.k8s.io", "v1", "Table"]) => Some(None),
+        (media, ["", "", ""]) => Some(Some(media)),
+        _ => None,
+    })
+}
+
+pub fn render(call: &Call, media: Option<Media>, scale: Value) -> Result<Reply, Error> {
+    if let Some(media) = media {
+        return reply::value(StatusCode::OK, media, &scale);
+    }
+    let column = |name, kind| json!({"name": name, "type": kind, "format": "", "description": "", "priority": 0});
+    let [desired, available] = ["spec", "status"].map(|part| scale[part]["replicas"].as_i64().unwrap_or_default());
+    let age = coracle_kinds::age(metadata::text(&scale, "creationTimestamp").parse().ok(), call.now());
+    let object =
+        json!({"kind": "PartialObjectMetadata", "apiVersion": "meta.k8s.io/v1", "metadata": scale["metadata"]});
+    let columns = [("Name", "string"), ("Desired", "integer"), ("Available", "integer"), ("Age", "string")];
+    let table = json!({
+        "kind": "Table",
+        "apiVersion": "meta.k8s.io/v1",
+        "metadata": {"resourceVersion": metadata::text(&scale, "resourceVersion")},
+        "columnDefinitions": columns.map(|(name, kind)| column(name, kind)),
+        "rows": [{"cells": [call.name, desired, available, age], "object": object}],
+    });
+    Ok(reply::bytes(media::JSON, table.to_string()))
 }
 
 pub async fn get(call: &Call<'_>) -> Result<Value, Error> {

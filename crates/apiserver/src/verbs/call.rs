@@ -55,7 +55,7 @@ impl<'a> Options<'a> {
         };
         query.all("dryRun").try_for_each(|value| one_of(kind, "dryRun", value, &["All"]))?;
         let validation = query.text("fieldValidation");
-        one_of(kind, "fieldValidation", validation, &["Ignore", "Strict", "Warn"])?;
+        one_of(kind, "fieldValidation", validation, &["", "Ignore", "Strict", "Warn"])?;
         let mut manager = query.text("fieldManager");
         if manager.len() > MAX_MANAGER_BYTES {
             let detail = format!("may not be more than {MAX_MANAGER_BYTES} bytes");

@@ -25,14 +25,15 @@ const FOREGROUND: &str = "foregroundDeletion";
 /// How many objects of a collection are deleted at a time, so that they share commits.
 const CONCURRENCY: usize = 64;
 
-#[derive(Default)]
 pub struct DeleteOptions {
-    pub uid: String,
-    pub version: String,
+    uid: String,
+    version: String,
     grace_period: Option<i64>,
     /// `Orphan`, `Foreground`, `Background` or empty.
     policy: String,
     dry_run: bool,
+    /// Set by `orphanDependents: false`, whose users expect 202 for an object that stays.
+    reports_pending: bool,
 }
 
 impl DeleteOptions {
@@ -52,7 +53,9 @@ impl DeleteOptions {
         json::normalize(builtin_type("v1", KIND)?, &mut options).map_err(Error::bad_request)?;
         let text = |pointer| options.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
         let mut policy = text("/propagationPolicy");
-        one_of(KIND, "propagationPolicy", &policy, &["Foreground", "Background", "Orphan"])?;
+        if options.get("propagationPolicy").is_some() {
+            one_of(KIND, "propagationPolicy", &policy, &["Foreground", "Background", "Orphan"])?;
+        }
         if let Some(orphans) = options["orphanDependents"].as_bool() {
             if !policy.is_empty() {
                 let detail = "orphanDependents and deletionPropagation cannot be both set";
@@ -68,6 +71,7 @@ impl DeleteOptions {
             grace_period: options["gracePeriodSeconds"].as_i64().map(|seconds| if seconds < 0 { 1 } else { seconds }),
             policy,
             dry_run: !dry_run.is_empty(),
+            reports_pending: options["orphanDependents"] == false,
         })
     }
 }
@@ -76,7 +80,8 @@ pub async fn delete(call: &Call<'_>, options: &DeleteOptions, render: &Renderer)
     let (is_gone, document) = delete_one(call, options).await?;
     let resource = call.resource();
     if !is_gone || resource.strategy.returns_deleted_object() {
-        return render.object(StatusCode::OK, &document);
+        let code = if !is_gone && options.reports_pending { StatusCode::ACCEPTED } else { StatusCode::OK };
+        return render.object(code, &document);
     }
     let mut details = details(&resource.group, &resource.plural, call.name);
     details["uid"] = serde_json::from_slice::<Value>(document.metadata())?["uid"].take();
@@ -106,7 +111,7 @@ pub async fn delete_collection(
 }
 
 /// Returns whether the object is gone, and its last state.
-pub async fn delete_one(call: &Call<'_>, options: &DeleteOptions) -> Result<(bool, Arc<Document>), Error> {
+async fn delete_one(call: &Call<'_>, options: &DeleteOptions) -> Result<(bool, Arc<Document>), Error> {
     let call = Call { options: Options { dry_run: options.dry_run, ..call.options }, ..*call };
     let mut uid = options.uid.clone();
     let mut version = &*options.version;

@@ -78,9 +78,11 @@ impl ListOptions {
         let version = query.parse::<Revision>("resourceVersion")?;
         let limit =
             query.parse::<i64>("limit")?.and_then(|limit| usize::try_from(limit).ok()).filter(|&limit| limit > 0);
+        // It is checked, but a list is made at once and never waits for it.
+        query.parse::<i64>("timeoutSeconds")?;
         let (matching, token) = (query.text("resourceVersionMatch"), query.text("continue"));
 
-        one_of("ListOptions", "resourceVersionMatch", matching, &["Exact", NOT_OLDER_THAN])?;
+        one_of("ListOptions", "resourceVersionMatch", matching, &["", "Exact", NOT_OLDER_THAN])?;
         let forbid = |name, detail| Err(invalid_option("ListOptions", name, Problem::Forbidden, detail));
         match (matching, version) {
             _ if query.switch("sendInitialEvents").is_some() => forbid("sendInitialEvents", "it is for watches only"),

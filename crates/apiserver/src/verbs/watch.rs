@@ -84,10 +84,11 @@ pub async fn watch(call: &Call<'_>, query: &Query, render: Renderer) -> Result<R
 
 fn initial_events(query: &Query) -> Result<Option<bool>, Error> {
     let (asked, matching) = (query.switch("sendInitialEvents"), query.text("resourceVersionMatch"));
-    one_of("ListOptions", "resourceVersionMatch", matching, &[NOT_OLDER_THAN])?;
+    one_of("ListOptions", "resourceVersionMatch", matching, &["", NOT_OLDER_THAN])?;
     let detail = match (asked, matching) {
         (Some(_), "") => "sendInitialEvents requires setting resourceVersionMatch to NotOlderThan",
         (None, NOT_OLDER_THAN) => "resourceVersionMatch is forbidden for watch unless sendInitialEvents is provided",
+        _ if !query.text("continue").is_empty() => "a watch cannot continue a list",
         _ => return Ok(asked),
     };
     Err(invalid_option("ListOptions", "resourceVersionMatch", Problem::Forbidden, detail))

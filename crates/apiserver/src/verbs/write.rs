@@ -47,7 +47,7 @@ pub async fn create(call: &Call<'_>, mut object: Value) -> Result<Written, Error
         metadata::remove(&mut object, name);
     }
     let object = attribute(call, None, object)?;
-    let prefix = metadata::text(&object, "generateName");
+    let [prefix, version] = ["generateName", "resourceVersion"].map(|name| metadata::text(&object, name));
     let generates = metadata::text(&object, "name").is_empty() && !prefix.is_empty();
     let mut collisions = 0;
     loop {
@@ -68,19 +68,17 @@ pub async fn create(call: &Call<'_>, mut object: Value) -> Result<Written, Error
             Some(taken) => {
                 return Err(Error::already_exists(call.resource(), &name, metadata::is_deleting(&taken.value)));
             }
-            None if !call.options.dry_run && !metadata::text(&new, "resourceVersion").is_empty() => {
+            None if !call.options.dry_run && version.parse::<u64>().is_ok_and(|version| version > 0) => {
                 return Err(Error::internal("resourceVersion should not be set on objects to be created"));
             }
-            None => {
-                // Upstream echoes the version of a dry run, whatever it is.
-                let echoed = metadata::text(&new, "resourceVersion").parse().ok();
-                if let Some(document) = call.put(None, new, others).await? {
-                    return Ok((
-                        StatusCode::CREATED,
-                        echoed.map_or(document.clone(), |echoed| Arc::new(document.at(echoed))),
-                    ));
+            None => match call.put(None, new, others).await? {
+                // A dry run has no version of its own, and upstream echoes the one that it was sent.
+                Some(document) if call.options.dry_run && !version.is_empty() => {
+                    return Ok((StatusCode::CREATED, Arc::new(document.at(version))));
                 }
-            }
+                Some(document) => return Ok((StatusCode::CREATED, document)),
+                None => {}
+            },
         }
     }
 }

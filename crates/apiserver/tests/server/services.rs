@@ -63,4 +63,7 @@ async fn tcp_and_udp_on_one_port_share_a_node_port() {
     let ports = api.post(SERVICES, &service("a", spec)).await.ok()["spec"]["ports"].take();
     assert_eq!(ports[0]["nodePort"], ports[1]["nodePort"]);
     assert_ne!(ports[0]["nodePort"], ports[2]["nodePort"]);
+
+    let clash = "{type: LoadBalancer, externalTrafficPolicy: Local, healthCheckNodePort: 30001, ports: [{port: 80, nodePort: 30001}]}";
+    assert!(api.post(SERVICES, &service("b", clash)).await.json()["message"].to_string().contains("already allocated"));
 }

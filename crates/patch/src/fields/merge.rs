@@ -67,8 +67,11 @@ pub fn prune(node: Node, value: &mut Value, applied: &FieldSet, owned: &FieldSet
         let is_vacant = |value: &Value| value.as_object().is_some_and(|members| members.is_empty());
         let was_vacant = is_vacant(value);
         prune(node, value, applied, owned);
-        // As upstream, a struct goes with its last field, even if someone owns the struct itself.
-        (!wants(applied) || wants(owned)) && is_vacant(value) == was_vacant
+        // As upstream, a struct turns null with its last field, though whoever owns the struct itself still does.
+        if is_vacant(value) && !was_vacant {
+            *value = Value::Null;
+        }
+        !wants(applied) || wants(owned)
     };
     match value {
         Value::Object(members) => members.retain(|name, value| keep(node.member(name), &member_step(name), value)),

@@ -69,7 +69,7 @@ fn a_struct_goes_with_its_last_field() {
     let context = |text| pod(&format!("spec: {{securityContext: {text}}}"));
     let live = manager("one").apply(None, &context("{runAsUser: 1}"), false).unwrap();
     let emptied = manager("one").apply(Some(&live), &pod("spec: {hostname: h, securityContext: {}}"), false).unwrap();
-    assert_eq!((&emptied["spec"]["hostname"], emptied["spec"].get("securityContext")), (&json!("h"), None));
+    assert_eq!((&emptied["spec"]["hostname"], &emptied["spec"]["securityContext"]), (&json!("h"), &Value::Null));
 }
 
 #[test]
