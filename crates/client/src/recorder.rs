@@ -24,6 +24,8 @@ const FORGET_AFTER: Duration = Duration::from_secs(600);
 const BETWEEN_REPEATS: Duration = Duration::from_secs(1);
 const MAX_RETRIES: u32 = 8;
 const WRITERS: usize = 4;
+/// In place of a topic's number: forget the topics that have gone quiet.
+const SWEEP: u64 = 0;
 
 /// The reference by which an event names `object`.
 pub fn reference<K: Resource<DynamicType = ()>>(object: &K) -> ObjectReference {
@@ -124,11 +126,10 @@ impl Memory {
 
     /// The number and the state of the topic on `subject`, which gets the number `fresh` if it is new.
     fn topic(&mut self, subject: Subject, fresh: u64) -> (u64, &mut Topic) {
-        while let Some(oldest) = self.topics.values().next()
-            && (self.topics.len() >= MAX_TOPICS || oldest.last_recorded.elapsed() > FORGET_AFTER)
+        if self.topics.len() >= MAX_TOPICS
+            && let Some((_, oldest)) = self.topics.pop_first()
         {
             self.numbers.remove(&oldest.subject);
-            self.topics.pop_first();
         }
         let number = *self.numbers.entry(subject.clone()).or_insert(fresh);
         let now = Instant::now();
@@ -164,6 +165,17 @@ impl Shared {
         event.count = Some(event.count.unwrap_or(0).saturating_add(1));
         (event.message, event.last_timestamp) = (Some(message), Some(now));
         self.queue.add(number);
+        self.queue.add_after(SWEEP, FORGET_AFTER);
+    }
+
+    fn sweep(&self) {
+        let Memory { topics, numbers, .. } = &mut *self.memory.lock();
+        topics.retain(|_, topic| topic.last_recorded.elapsed() < FORGET_AFTER);
+        numbers.retain(|_, number| topics.contains_key(number));
+        numbers.shrink_to_fit();
+        if !topics.is_empty() {
+            self.queue.add_after(SWEEP, FORGET_AFTER);
+        }
     }
 
     fn first_event(&self, about: &ObjectReference, kind: &str, reason: &str, stamp: u64, now: &Time) -> Event {
@@ -191,6 +203,9 @@ impl Shared {
 
     async fn write_until_shut_down(self: Arc<Self>) {
         while let Some(topic) = self.queue.next().await {
+            if *topic == SWEEP {
+                self.sweep();
+            }
             while let Some((event, exists)) = self.next_to_write(*topic) {
                 match Box::pin(self.write(&event, exists)).await {
                     Err(error) if error.is_transient() && topic.failures() < MAX_RETRIES => {

@@ -15,6 +15,7 @@ mod object;
 mod ownership;
 mod pod_cidr;
 mod replica_set;
+mod versions;
 #[cfg(test)]
 mod world;
 

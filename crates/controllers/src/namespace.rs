@@ -30,7 +30,8 @@ pub fn start(engine: &mut Engine, inventory: &Inventory) -> Arc<dyn Listener> {
             kinds.all.iter().filter(|it| it.api.namespaced && it.api.supports("list") && it.api.supports("delete"));
         let contents = deletable.map(|kind| Content {
             resource: kind.api.gvr.clone(),
-            objects: kind.cached.as_ref().map(|cached| cached.informer.lister().list(key.name())),
+            objects: (kind.cached.as_ref().filter(|cached| cached.informer.has_synced()))
+                .map(|cached| cached.informer.lister().list(key.name())),
         });
         plan(&namespace, &contents.collect::<Vec<_>>(), &kinds.unavailable, context)
     });

@@ -5,7 +5,7 @@ use coracle_client::{Resource, ResourceExt};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 
-pub trait Meta: Resource {
+pub trait Meta: Resource + Sized {
     fn name(&self) -> &str {
         self.meta().name.as_deref().unwrap_or_default()
     }
@@ -40,13 +40,10 @@ pub trait Meta: Resource {
     }
 
     fn controller(&self) -> Option<&OwnerReference> {
-        self.meta().owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
+        coracle_client::controller_of(self)
     }
 
-    fn matches(&self, selector: &Selector) -> bool
-    where
-        Self: Sized,
-    {
+    fn matches(&self, selector: &Selector) -> bool {
         selector.matches(self.labels())
     }
 }

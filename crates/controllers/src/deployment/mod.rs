@@ -23,6 +23,7 @@ use crate::engine::{Action, Context, Controller, Engine, Note, Operation, Plan, 
 use crate::object::Meta;
 use crate::ownership::{self, Children, controller_key};
 use crate::replica_set::size;
+use crate::versions::{deployment_spec, set_spec};
 
 /// On each ReplicaSet: the Deployment's size, and that with its surge, when the set was last scaled.
 const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-replicas";
@@ -57,7 +58,7 @@ pub fn start(engine: &mut Engine) {
 }
 
 fn selector(deployment: &Deployment) -> Selector {
-    ownership::selector(deployment.spec.as_ref().map(|spec| &spec.selector))
+    ownership::selector(deployment_spec(deployment).map(|spec| &spec.selector))
 }
 
 struct Surroundings<'a> {
@@ -81,7 +82,7 @@ struct Rollout<'a> {
 }
 
 fn plan(deployment: &Deployment, surroundings: &Surroundings, context: &Context) -> Plan {
-    let Some(spec) = &deployment.spec else { return Plan::default() };
+    let Some(spec) = deployment_spec(deployment) else { return Plan::default() };
     let mut sets =
         match ownership::claim(deployment, &selector(deployment), surroundings.candidates.iter().map(|it| &**it)) {
             Ok(sets) => sets,
@@ -160,7 +161,7 @@ impl Rollout<'_> {
             if Some(position) == self.new {
                 annotations.extend(self.revision.annotations());
                 let min_ready = self.spec.min_ready_seconds.unwrap_or(0);
-                if min_ready != set.spec.as_ref().and_then(|spec| spec.min_ready_seconds).unwrap_or(0) {
+                if min_ready != set_spec(set).and_then(|spec| spec.min_ready_seconds).unwrap_or(0) {
                     spec.insert("minReadySeconds", min_ready);
                 }
             }

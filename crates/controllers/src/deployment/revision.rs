@@ -11,6 +11,7 @@ use serde_json::json;
 use super::{DESIRED_REPLICAS, MAX_REPLICAS};
 use crate::object::Meta;
 use crate::ownership::controller_reference;
+use crate::versions::{field, set_spec};
 
 pub const REVISION: &str = "deployment.kubernetes.io/revision";
 /// The numbers that a set had before it was rolled back to.
@@ -89,7 +90,7 @@ impl<'a> Revision<'a> {
                 owner_references: Some(vec![controller_reference(self.deployment)]),
                 ..ObjectMeta::default()
             },
-            spec: Some(ReplicaSetSpec {
+            spec: field(ReplicaSetSpec {
                 replicas: Some(size),
                 min_ready_seconds: self.spec.min_ready_seconds,
                 selector,
@@ -107,7 +108,7 @@ fn runs(set: &ReplicaSet, template: &PodTemplateSpec) -> bool {
         metadata.labels.get_or_insert_default().remove(HASH_LABEL);
         metadata
     };
-    let own = set.spec.as_ref().and_then(|spec| spec.template.as_ref());
+    let own = set_spec(set).and_then(|spec| spec.template.as_ref());
     own.is_some_and(|own| own.spec == template.spec && unhashed(own) == unhashed(template))
 }
 

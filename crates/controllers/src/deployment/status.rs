@@ -10,6 +10,7 @@ use super::sizes::total;
 use crate::engine::{Context, Operation};
 use crate::object::{Meta, stamp, unless_empty};
 use crate::replica_set::{REPLICA_FAILURE, size};
+use crate::versions::{field, text};
 
 const PROGRESSING: &str = "Progressing";
 const COMPLETE: &str = "NewReplicaSetAvailable";
@@ -36,7 +37,7 @@ struct Conditions {
 
 impl Conditions {
     fn get(&self, type_: &str) -> Option<&DeploymentCondition> {
-        self.list.iter().find(|condition| condition.type_ == type_)
+        self.list.iter().find(|condition| text(&condition.type_) == type_)
     }
 
     fn reason(&self, type_: &str) -> Option<&str> {
@@ -44,7 +45,7 @@ impl Conditions {
     }
 
     fn remove(&mut self, type_: &str) {
-        self.list.retain(|condition| condition.type_ != type_);
+        self.list.retain(|condition| text(&condition.type_) != type_);
     }
 
     /// Leaves a condition alone, with its times, if it has this reason already.
@@ -55,16 +56,17 @@ impl Conditions {
     }
 
     fn renew(&mut self, type_: &str, status: &str, reason: &str, message: String) {
-        let same_since = self.get(type_).filter(|old| old.status == status).map(|old| old.last_transition_time.clone());
+        let same_since =
+            self.get(type_).filter(|old| text(&old.status) == status).map(|old| old.last_transition_time.clone());
         let condition = DeploymentCondition {
-            type_: type_.to_owned(),
-            status: status.to_owned(),
+            type_: field(type_.to_owned()),
+            status: field(status.to_owned()),
             reason: Some(reason.to_owned()),
             message: Some(message),
             last_update_time: stamp(self.now),
             last_transition_time: same_since.unwrap_or_else(|| stamp(self.now)),
         };
-        match self.list.iter_mut().find(|old| old.type_ == type_) {
+        match self.list.iter_mut().find(|old| text(&old.type_) == type_) {
             Some(old) => *old = condition,
             None => self.list.push(condition),
         }
@@ -210,10 +212,10 @@ impl Rollout<'_> {
     fn note_failure(&self, conditions: &mut Conditions) {
         let sets = self.new.map(|new| self.sets[new]).into_iter().chain(self.old_sets());
         let mut theirs = sets.filter_map(|set| set.status.as_ref()?.conditions.as_ref()).flatten();
-        match theirs.find(|condition| condition.type_ == REPLICA_FAILURE) {
+        match theirs.find(|condition| text(&condition.type_) == REPLICA_FAILURE) {
             Some(failure) => {
                 let (reason, message) = (failure.reason.as_deref().unwrap_or("Failed"), failure.message.clone());
-                conditions.set(REPLICA_FAILURE, &failure.status, reason, message.unwrap_or_default());
+                conditions.set(REPLICA_FAILURE, text(&failure.status), reason, message.unwrap_or_default());
             }
             None => conditions.remove(REPLICA_FAILURE),
         }

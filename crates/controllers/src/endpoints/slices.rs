@@ -15,6 +15,7 @@ use super::{Backend, families, inherited_labels, selecting};
 use crate::engine::{Note, Operation, Plan};
 use crate::object::{Meta, unless_empty};
 use crate::ownership::controller_reference;
+use crate::versions::{field, list};
 
 const SERVICE_NAME: &str = "kubernetes.io/service-name";
 const MANAGED_BY: (&str, &str) = ("endpointslice.kubernetes.io/managed-by", "endpointslice-controller.k8s.io");
@@ -52,8 +53,7 @@ fn ports(slice: &EndpointSlice) -> &[EndpointPort] {
 }
 
 fn endpoints(slice: &EndpointSlice) -> &[Endpoint] {
-    // A list in some versions of the types, and an optional list in others.
-    Option::<&Vec<Endpoint>>::from(&slice.endpoints).map_or(&[], Vec::as_slice)
+    list(&slice.endpoints)
 }
 
 pub fn plan(service: &Service, pods: &[Arc<Pod>], slices: &[Arc<EndpointSlice>], zone_of: ZoneOf) -> Plan {
@@ -84,8 +84,7 @@ pub fn plan(service: &Service, pods: &[Arc<Pod>], slices: &[Arc<EndpointSlice>],
                     metadata: ObjectMeta { labels: fresh.labels.clone(), ..metadata.clone() },
                     address_type: family.to_owned(),
                     ports: unless_empty(draft.ports),
-                    #[allow(clippy::useless_conversion, reason = "later versions of the types make it optional")]
-                    endpoints: draft.endpoints.into(),
+                    endpoints: field(draft.endpoints),
                 };
                 writes.push(if draft.existing.is_some() {
                     Operation::replace(&slice)

@@ -15,6 +15,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use crate::engine::{Context, Controller, Engine, Note, Operation, Plan, itself};
 use crate::object::{Meta, stamp, unless_empty};
 use crate::ownership::{self, Children};
+use crate::versions::{field, set_spec, text};
 
 /// The most pods that one plan creates or deletes, so that a new size is noticed soon.
 const BURST: usize = 500;
@@ -37,11 +38,11 @@ pub fn start(engine: &mut Engine) {
 }
 
 fn selector(set: &ReplicaSet) -> Selector {
-    ownership::selector(set.spec.as_ref().map(|spec| &spec.selector))
+    ownership::selector(set_spec(set).map(|spec| &spec.selector))
 }
 
 pub fn size(set: &ReplicaSet) -> i32 {
-    set.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1)
+    set_spec(set).and_then(|spec| spec.replicas).unwrap_or(1)
 }
 
 fn is_active(pod: &Pod) -> bool {
@@ -75,7 +76,7 @@ fn plan(set: &ReplicaSet, candidates: &[Arc<Pod>], family: impl FnOnce() -> Vec<
         }
     };
 
-    let min_ready = set.spec.as_ref().and_then(|spec| spec.min_ready_seconds).unwrap_or(0);
+    let min_ready = set_spec(set).and_then(|spec| spec.min_ready_seconds).unwrap_or(0);
     let available_at = pods.iter().filter_map(|pod| pod::available_at(pod, min_ready));
     let template_labels = template_metadata(set).and_then(|metadata| metadata.labels.as_ref());
     let template_labels = template_labels.map_or_else(Selector::everything, Selector::from_map);
@@ -98,7 +99,7 @@ fn plan(set: &ReplicaSet, candidates: &[Arc<Pod>], family: impl FnOnce() -> Vec<
 }
 
 fn template_metadata(set: &ReplicaSet) -> Option<&ObjectMeta> {
-    set.spec.as_ref()?.template.as_ref()?.metadata.as_ref()
+    set_spec(set)?.template.as_ref()?.metadata.as_ref()
 }
 
 fn new_pod(set: &ReplicaSet) -> Pod {
@@ -113,7 +114,7 @@ fn new_pod(set: &ReplicaSet) -> Pod {
             owner_references: Some(vec![ownership::controller_reference(set)]),
             ..ObjectMeta::default()
         },
-        spec: set.spec.as_ref().and_then(|spec| spec.template.as_ref()?.spec.clone()),
+        spec: set_spec(set).and_then(|spec| spec.template.as_ref()?.spec.clone()),
         status: None,
     }
 }
@@ -122,13 +123,14 @@ fn new_pod(set: &ReplicaSet) -> Pod {
 /// each attempt names another pod, and each write of the status would bring on another attempt.
 fn conditions(set: &ReplicaSet, failure_reason: Option<&str>, context: &Context) -> Vec<ReplicaSetCondition> {
     let mut conditions = set.status.as_ref().and_then(|status| status.conditions.clone()).unwrap_or_default();
-    conditions.retain(|condition| condition.type_ != REPLICA_FAILURE || condition.reason.as_deref() == failure_reason);
+    conditions
+        .retain(|condition| text(&condition.type_) != REPLICA_FAILURE || condition.reason.as_deref() == failure_reason);
     if let (Some(reason), Some(refusal)) = (failure_reason, &context.refusal)
-        && conditions.iter().all(|condition| condition.type_ != REPLICA_FAILURE)
+        && conditions.iter().all(|condition| text(&condition.type_) != REPLICA_FAILURE)
     {
         conditions.push(ReplicaSetCondition {
-            type_: REPLICA_FAILURE.into(),
-            status: "True".into(),
+            type_: field(REPLICA_FAILURE.to_owned()),
+            status: field("True".to_owned()),
             reason: Some(reason.into()),
             message: Some(refusal.clone()),
             last_transition_time: stamp(context.now),
