@@ -139,7 +139,7 @@ fn admit(call: &Call, old: Option<&Stored>, new: &mut Value) -> Result<Vec<corac
     set_system_metadata(call, old, new)?;
     let mut others = admission::write(call, old)?;
     let write = call.circumstances(old);
-    resource.prepare(new, &write);
+    resource.prepare(new, &write).iter().for_each(|warning| call.warnings.add(warning));
     others.extend(call.server.claims.allocate(call, old, new)?);
     json::normalize(call.served.ty, new)?;
     let report = resource.validate(new, &write);
