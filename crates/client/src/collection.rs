@@ -83,6 +83,8 @@ impl Collection {
 
     pub fn request(&self, method: Method, own_namespace: Option<&str>, name: Option<&str>) -> Request {
         let writes = matches!(method, Method::POST | Method::PUT | Method::PATCH);
+        let renews_a_lease = matches!(method, Method::PUT | Method::PATCH)
+            && (&*self.resource.group, &*self.resource.resource) == ("coordination.k8s.io", "leases");
         let mut request = match self.path(own_namespace, name) {
             Ok(path) => self.rest.request(method, path),
             Err(mistake) => self.rest.request(method, "").failing(mistake),
@@ -96,7 +98,7 @@ impl Collection {
         if let Some(timeout) = self.timeout {
             request = request.timeout(timeout);
         }
-        if self.unthrottled {
+        if self.unthrottled || renews_a_lease {
             request = request.unthrottled();
         }
         self.accepting("PartialObjectMetadata", request)

@@ -124,7 +124,7 @@ impl<K> ResourceClient<K> {
         self.with(|collection| collection.timeout = Some(timeout))
     }
 
-    /// Exempts calls from the client's rate limit, as a lease's renewal must be.
+    /// Exempts calls from the client's rate limit, as watches and changes to Leases always are.
     #[must_use]
     pub fn unthrottled(&self) -> Self {
         self.with(|collection| collection.unthrottled = true)

@@ -8,7 +8,8 @@ use coracle_client::{
     ApiResource, Catalog, Clientset, Event, GroupVersionResource, Index, Informer, InformerFactory, Metadata,
     ResourceExt, Subscription, WorkQueue,
 };
-use tokio::sync::watch;
+use parking_lot::RwLock;
+use tokio::sync::SetOnce;
 
 use crate::engine::Cache;
 use crate::object::Meta;
@@ -36,7 +37,6 @@ pub struct Kinds {
     pub all: Vec<Arc<Kind>>,
     /// Group versions that did not answer.
     pub unavailable: Vec<String>,
-    settled: bool,
 }
 
 impl Kinds {
@@ -54,16 +54,15 @@ pub trait Listener: Send + Sync {
     fn kinds_changed(&self);
 }
 
-#[derive(Clone)]
-pub struct Inventory(watch::Sender<Arc<Kinds>>);
+#[derive(Clone, Default)]
+pub struct Inventory {
+    kinds: Arc<RwLock<Arc<Kinds>>>,
+    settled: Arc<SetOnce<()>>,
+}
 
 impl Inventory {
-    pub fn new() -> Self {
-        Self(watch::Sender::default())
-    }
-
     pub fn kinds(&self) -> Arc<Kinds> {
-        self.0.borrow().clone()
+        self.kinds.read().clone()
     }
 
     pub fn cache(&self, resource: &GroupVersionResource) -> Option<Arc<dyn Cache>> {
@@ -72,7 +71,7 @@ impl Inventory {
 
     /// Waits until the kinds are known and listed. Before that, an owner would seem to have no dependents.
     pub async fn settled(&self) {
-        drop(self.0.subscribe().wait_for(|kinds| kinds.settled).await);
+        self.settled.wait().await;
     }
 
     /// Asks discovery now, and again whenever a definition or an aggregated API changes.
@@ -110,12 +109,8 @@ impl Follower {
         // Events have two names, and one is enough.
         let served = catalog.preferred().filter(|api| api.supports("get") && api.gvr.group != "events.k8s.io");
         let all: Vec<_> = served.map(|api| Arc::new(Kind { api: api.clone(), cached: self.cache(api) })).collect();
-        let publish = |settled| {
-            let kinds = Kinds { all: all.clone(), unavailable: catalog.unavailable.clone(), settled };
-            inventory.0.send_replace(Arc::new(kinds));
-        };
-        publish(inventory.kinds().settled);
-        let kinds = inventory.kinds();
+        let kinds = Arc::new(Kinds { all, unavailable: catalog.unavailable.clone() });
+        *inventory.kinds.write() = kinds.clone();
         self.subscriptions.retain(|resource, _| kinds.informer(resource).is_some());
 
         let mut listing = Vec::new();
@@ -126,7 +121,8 @@ impl Follower {
             }
         }
         drop(tokio::time::timeout(PATIENCE, futures::future::join_all(listing)).await);
-        publish(true);
+        // Only the first time counts.
+        inventory.settled.set(()).ok();
         self.listeners.iter().for_each(|listener| listener.kinds_changed());
         self.agrees_with_definitions(catalog, &kinds) && catalog.unavailable.is_empty()
     }

@@ -52,7 +52,7 @@ pub async fn start(
     replica_set::start(&mut engine);
     endpoints::start(&mut engine);
 
-    let inventory = inventory::Inventory::new();
+    let inventory = inventory::Inventory::default();
     let listeners = vec![garbage::start(&mut engine, &inventory), namespace::start(&mut engine, &inventory)];
     let mut tasks = engine.synced().await?;
     tasks.spawn(inventory.follow(client.clone(), listeners));

@@ -152,3 +152,14 @@ async fn each_kind_of_deletion_leaves_exactly_what_it_should() {
         assert!(cluster.list::<Pod>().await.is_empty());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_seed_replays_exactly() {
+    let run = async || {
+        let cluster = Cluster::start(9).await;
+        cluster.settle().await;
+        cluster.delete_deployment(Propagation::Orphan).await;
+        cluster.list::<Pod>().await
+    };
+    assert_eq!(run().await, run().await);
+}

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 use crate::{Error, Key, Object};
 
@@ -31,10 +31,12 @@ pub(super) struct Cache {
     contents: RwLock<Contents>,
     /// Held from a change until its handlers have returned, so that a new one misses and repeats nothing.
     handlers: Mutex<Vec<Weak<Handler>>>,
-    pub progress: watch::Sender<Progress>,
+    progress: Mutex<Progress>,
+    /// Wakes in order of arrival. A `watch` channel wakes in random order, and a seeded run would not replay.
+    progressed: Notify,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) enum Progress {
     #[default]
     Starting,
@@ -87,6 +89,41 @@ impl Contents {
 }
 
 impl Cache {
+    pub fn has_synced(&self) -> bool {
+        matches!(*self.progress.lock(), Progress::At(_))
+    }
+
+    pub fn report(&self, progress: Progress) {
+        *self.progress.lock() = progress;
+        self.progressed.notify_waiters();
+    }
+
+    pub async fn wait_for_sync(&self) -> Result<(), Error> {
+        // Only a refusal that comes after this call counts, so a caller that loops does not spin.
+        let mut is_news = false;
+        loop {
+            let progressed = self.progressed.notified();
+            match &*self.progress.lock() {
+                Progress::At(_) => return Ok(()),
+                Progress::Refused(error) if is_news => return Err(error.clone()),
+                Progress::Starting | Progress::Refused(_) => is_news = true,
+            }
+            progressed.await;
+        }
+    }
+
+    /// Asks `done` again, with the version reached, after each change to a synced cache.
+    pub async fn wait_until(&self, done: &mut (dyn FnMut(&str) -> bool + Send)) {
+        loop {
+            let progressed = self.progressed.notified();
+            let progress = self.progress.lock().clone();
+            if matches!(progress, Progress::At(version) if done(&version)) {
+                return;
+            }
+            progressed.await;
+        }
+    }
+
     pub fn get(&self, key: &Key) -> Option<Item> {
         self.contents.read().objects.get(key).cloned()
     }

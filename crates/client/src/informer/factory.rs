@@ -102,7 +102,7 @@ impl InformerFactory {
     /// [Waits](Informer::wait_for_sync) for every running informer that this factory has handed out.
     pub async fn wait_for_sync(&self) -> Result<()> {
         let running: Vec<_> = self.started.lock().iter().filter_map(|(_, running)| running.upgrade()).collect();
-        futures::future::try_join_all(running.iter().map(|running| running.wait_for_sync())).await.map(drop)
+        futures::future::try_join_all(running.iter().map(|running| running.cache.wait_for_sync())).await.map(drop)
     }
 
     fn follow<K: Object>(&self, client: ResourceClient<K>) -> Informer<K> {

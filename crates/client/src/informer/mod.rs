@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use tokio::task::AbortHandle;
 
-use self::cache::{Cache, Cached, Handler, Item, Progress};
+use self::cache::{Cache, Cached, Handler, Item};
 pub use self::factory::InformerFactory;
 use crate::{GroupVersionResource, Key, Object, Result};
 
@@ -164,7 +164,7 @@ impl<K: Object> Informer<K> {
 
     /// Whether the first list is in the cache, and every handler has seen it.
     pub fn has_synced(&self) -> bool {
-        matches!(*self.lister.running.cache.progress.borrow(), Progress::At(_))
+        self.lister.running.cache.has_synced()
     }
 
     /// Waits until [`has_synced`](Self::has_synced), also through outages.
@@ -172,7 +172,7 @@ impl<K: Object> Informer<K> {
     /// It fails when the server refuses the list, as with 403 or 404. The informer keeps trying, so this
     /// can be called again.
     pub async fn wait_for_sync(&self) -> Result<()> {
-        self.lister.running.wait_for_sync().await
+        self.lister.running.cache.wait_for_sync().await
     }
 
     /// Waits until the cache has seen the write that returned this resourceVersion.
@@ -181,7 +181,7 @@ impl<K: Object> Informer<K> {
     pub async fn wait_for_version(&self, version: &str) {
         // Versions are decimal numbers of any length.
         let reached = |at: &str| (at.len(), at) >= (version.len(), version);
-        self.lister.running.wait_until(&mut |at| reached(at)).await;
+        self.lister.running.cache.wait_until(&mut |at| reached(at)).await;
     }
 
     /// Waits until the cached object with this key, or its absence, meets `condition`, and returns it.
@@ -191,33 +191,8 @@ impl<K: Object> Informer<K> {
             object = self.lister.get(key);
             condition(object.as_deref())
         };
-        self.lister.running.wait_until(&mut met).await;
+        self.lister.running.cache.wait_until(&mut met).await;
         object
-    }
-}
-
-impl Running {
-    async fn wait_for_sync(&self) -> Result<()> {
-        let mut progress = self.cache.progress.subscribe();
-        loop {
-            match &*progress.borrow_and_update() {
-                Progress::At(_) => return Ok(()),
-                Progress::Starting | Progress::Refused(_) => {}
-            }
-            // Only a refusal that comes after this call counts, so a caller that loops does not spin.
-            if progress.changed().await.is_ok()
-                && let Progress::Refused(error) = &*progress.borrow()
-            {
-                return Err(error.clone());
-            }
-        }
-    }
-
-    /// Asks `done` again, with the version reached, after each change to a synced cache.
-    async fn wait_until(&self, done: &mut (dyn FnMut(&str) -> bool + Send)) {
-        let mut progress = self.cache.progress.subscribe();
-        // The sender lives in the cache, so the wait cannot fail.
-        drop(progress.wait_for(|progress| matches!(progress, Progress::At(version) if done(version))).await);
     }
 }
 

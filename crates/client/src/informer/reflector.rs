@@ -76,8 +76,8 @@ impl Reflector {
             return tracing::debug!("listing {} again: {error}", self.collection.resource);
         }
         tracing::warn!("cannot watch {}, and will try again: {error}", self.collection.resource);
-        if !error.is_transient() && !matches!(*self.cache.progress.borrow(), Progress::At(_)) {
-            self.cache.progress.send_replace(Progress::Refused(error.clone()));
+        if !error.is_transient() && !self.cache.has_synced() {
+            self.cache.report(Progress::Refused(error.clone()));
         }
     }
 
@@ -109,7 +109,7 @@ impl Reflector {
     fn reach(&self, version: Option<String>, position: &mut Position) {
         let version = version.unwrap_or_default();
         position.version = Some(version.clone());
-        self.cache.progress.send_replace(Progress::At(version));
+        self.cache.report(Progress::At(version));
     }
 
     async fn watch(&self, parameters: &[(&str, &str)]) -> Result<Watch> {

@@ -163,12 +163,13 @@ async fn each_group_has_a_bucket_unless_a_rate_or_a_limiter_is_given() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn watches_skip_the_queue_and_dropped_calls_take_no_token() {
+async fn watches_and_renewals_skip_the_queue_and_dropped_calls_take_no_token() {
     let (clientset, since) = (Clientset::new(limited().rate_limit(1.0, 1)).unwrap(), Instant::now());
     let pods = clientset.core_v1().pods("default");
     let mut backlog = Box::pin(join_all((0..20).map(|_| pods.get("a"))));
     assert!((&mut backlog).now_or_never().is_none());
     drop(pods.watch(&ListOptions::default()).await.unwrap());
+    clientset.coordination_v1().leases("default").patch("a", &Patch::Merge(json!({}))).await.unwrap();
     assert_eq!(since.elapsed(), Duration::ZERO);
     drop(backlog);
     pods.get("a").await.unwrap();
