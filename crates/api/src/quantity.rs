@@ -157,6 +157,10 @@ impl<'a> Parts<'a> {
             let exponent = suffix.strip_prefix(['e', 'E']).and_then(|exponent| exponent.parse::<i32>().ok());
             (Notation::Exponent, exponent.ok_or(InvalidQuantity)?.into())
         };
+        // Beyond this, the canonical form would need a long run of zeros.
+        if power + whole.len() as i64 > i64::from(i32::MAX) + i64::from(PRECISION) {
+            return Err(InvalidQuantity);
+        }
         Ok(Self { negative: text.starts_with('-'), whole: whole.trim_start_matches('0'), fraction, notation, power })
     }
 
@@ -329,7 +333,8 @@ mod tests {
         for (text, stored) in cases.split(' ').filter_map(|case| case.split_once('=')) {
             assert_eq!(canonical(text).unwrap(), stored, "{text}");
         }
-        for text in ["", "1K", "1 Gi", "1.2.3", "1e", "1mi", "1e2147483648", "lots"] {
+        for text in ["", "1K", "1 Gi", "1.2.3", "1e", "1mi", "1e2147483648", &format!("1{:040}e2147483647", 0), "lots"]
+        {
             assert_eq!(canonical(text), Err(InvalidQuantity), "{text}");
         }
     }

@@ -26,6 +26,10 @@ pub(crate) fn is_huge_pages(name: &str) -> bool {
     name.starts_with("hugepages-")
 }
 
+pub(crate) fn suits_whole_pod(name: &str) -> bool {
+    ["cpu", "memory"].contains(&name) || is_huge_pages(name)
+}
+
 fn is_native(name: &str) -> bool {
     !name.contains('/') || name.contains("kubernetes.io/")
 }

@@ -55,6 +55,7 @@ pub(crate) enum Habit {
     OrphansByDefault,
     RequiresVersionOnUpdate,
     ReturnsDeletedObject,
+    StartsWithoutGeneration,
 }
 
 pub(crate) const STATUS: &[Subresource] = &[Subresource::STATUS];
@@ -140,7 +141,9 @@ impl Strategy for &'static Kind {
     }
 
     fn raises_generation(&self, object: &Value, old: &Value) -> Option<bool> {
-        (!self.generation.is_empty()).then(|| self.generation.iter().any(|path| object.at(path) != old.at(path)))
+        let is_waived = old.is_null() && self.habits.contains(&Habit::StartsWithoutGeneration);
+        (!self.generation.is_empty() && !is_waived)
+            .then(|| self.generation.iter().any(|path| object.at(path) != old.at(path)))
     }
 
     fn keeps_status_on_create(&self) -> bool {

@@ -1,5 +1,9 @@
 //! Rules for what all kinds share: metadata, label selectors and conditions.
 
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
 use crate::{
     Problem,
     check::Check,
@@ -14,7 +18,7 @@ const STANDARD_FINALIZERS: [&str; 3] = ["kubernetes", "orphan", "foregroundDelet
 #[derive(Clone, Copy)]
 pub struct Metadata {
     pub name: Syntax,
-    /// Whether a finalizer of one's own may go without a domain, at the price of a warning.
+    /// Whether a finalizer of one's own may go without a domain.
     pub bare_finalizers: bool,
 }
 
@@ -50,12 +54,7 @@ impl Metadata {
         list.unindexed().for_each(|finalizer| _ = finalizer.is(qualified_name));
         let has = |name| list.texts("").any(|finalizer| finalizer == name);
         list.invalid_if(has("orphan") && has("foregroundDeletion"), "orphan and foregroundDeletion exclude each other");
-        if !self.bare_finalizers && !list.is_update() {
-            list.each(|finalizer| _ = finalizer.is(finalizer_with_domain));
-        } else if list.value != list.old {
-            let is_bare = list.texts("").any(|finalizer| finalizer_with_domain(finalizer).is_err());
-            list.warn_if(is_bare, "prefer a finalizer with a domain, such as example.com/name, to avoid clashes");
-        }
+        list.when(!self.bare_finalizers).each(|finalizer| _ = finalizer.is(finalizer_with_domain));
     }
 }
 
@@ -71,10 +70,18 @@ fn update(meta: Check) {
         meta.at(field).immutable();
     }
     if meta.old.has("deletionTimestamp") {
-        let before: std::collections::BTreeSet<_> = meta.old.texts("finalizers").collect();
+        let before: BTreeSet<_> = meta.old.texts("finalizers").collect();
         let is_added = meta.texts("finalizers").any(|finalizer| !before.contains(finalizer));
         meta.at("finalizers").forbidden_if(is_added, "no new finalizers can be added if the object is being deleted");
     }
+}
+
+/// Removes exact repetitions among an object's owners, and returns a warning if there were any.
+pub(crate) fn drop_repeated_owners(object: &mut Value) -> Option<String> {
+    let owners = object.pointer_mut("/metadata/ownerReferences")?.as_array_mut().filter(|owners| owners.len() > 1)?;
+    let (given, mut seen) = (owners.len(), BTreeSet::new());
+    owners.retain(|owner| seen.insert(owner.to_string()));
+    (owners.len() < given).then(|| "metadata.ownerReferences: repeated entries were dropped".to_owned())
 }
 
 fn owners(list: Check) {
@@ -138,7 +145,7 @@ pub(crate) fn set_operator(expression: Check) {
 /// A list of the standard `Condition`.
 pub(crate) fn conditions(list: Check) {
     list.distinct("type").each(|condition| {
-        condition.at("type").required().is(qualified_name);
+        condition.at("type").is(qualified_name);
         condition.at("status").one_of(&["False", "True", "Unknown"]);
         condition.at("observedGeneration").at_least(0);
         condition.at("lastTransitionTime").required();

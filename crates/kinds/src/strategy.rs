@@ -48,7 +48,8 @@ pub trait Strategy: Send + Sync {
         Metadata::named(name::dns_subdomain)
     }
 
-    /// Whether the kind has a `metadata.generation`, and if so, whether going from `old` to `object` raises it.
+    /// Whether the kind has a `metadata.generation`, and if so, whether going from `old` to `object` raises it. On create
+    /// `old` is `null`.
     fn raises_generation(&self, _object: &Value, _old: &Value) -> Option<bool> {
         None
     }

@@ -7,7 +7,7 @@
 use serde_json::Value;
 
 use crate::{
-    Report, Resource, Write, check,
+    Report, Resource, Write, check, meta,
     value::{Edit, Read},
 };
 
@@ -16,12 +16,17 @@ impl Resource {
         self.strategy.default(object);
     }
 
-    /// Keeps the write to the part that it may change, and counts the generation.
-    pub fn prepare(&self, object: &mut Value, write: &Write) {
-        let Some(view) = self.view else { return self.prepare_stored(object, write) };
-        let (mut stored, old) = ((view.to_stored)(object.take()), write.old.cloned().map(view.to_stored));
-        self.prepare_stored(&mut stored, &Write { old: old.as_ref(), ..*write });
-        *object = (view.from_stored)(stored);
+    /// Keeps the write to the part that it may change, and counts the generation. Returns warnings for the writer.
+    pub fn prepare(&self, object: &mut Value, write: &Write) -> Vec<String> {
+        let warnings = meta::drop_repeated_owners(object).into_iter().collect();
+        if let Some(view) = self.view {
+            let (mut stored, old) = ((view.to_stored)(object.take()), write.old.cloned().map(view.to_stored));
+            self.prepare_stored(&mut stored, &Write { old: old.as_ref(), ..*write });
+            *object = (view.from_stored)(stored);
+        } else {
+            self.prepare_stored(object, write);
+        }
+        warnings
     }
 
     fn prepare_stored(&self, object: &mut Value, write: &Write) {

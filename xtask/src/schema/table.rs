@@ -25,6 +25,9 @@ const PARENTS: [&str; 4] = [
     "k8s.io/kube-aggregator/pkg/apis",
 ];
 
+/// Types that no kind refers to: `autoscaling/v1` writes them into annotations.
+const IN_ANNOTATIONS: [&str; 3] = ["HorizontalPodAutoscalerCondition", "MetricSpec", "MetricStatus"];
+
 const PREAMBLE: &str = "\
 // Written by `cargo xtask schema`; do not edit. A field is (name, type, protobuf numbers, flags, merge key, default).
 
@@ -48,12 +51,15 @@ pub fn generate(program: &Program, definitions: &Map<String, Value>) -> Result<S
     // A WatchEvent is a kind though it does not say so itself.
     let is_kind = |ty: &Type| ty.name() == "WatchEvent" || ty.fields().any(|field| field.name == "TypeMeta");
     let kinds = program.structs().into_iter().filter_map(|ty| Some(((api_version(ty.package()?)?, ty.name()), ty)));
-    let kinds: BTreeMap<_, _> = kinds.filter(|(_, ty)| is_kind(ty)).collect();
+    let (kinds, others): (BTreeMap<_, _>, BTreeMap<_, _>) = kinds.partition(|(_, ty)| is_kind(ty));
 
     let mut table = Table { definitions, ids: BTreeMap::new(), rows: Vec::new() };
     let mut index = String::new();
     for ((api_version, kind), ty) in &kinds {
         writeln!(index, "({api_version:?}, {kind:?}, {}),", table.named(*ty)?)?;
+    }
+    for name in IN_ANNOTATIONS {
+        table.named(*others.get(&("autoscaling/v1".to_owned(), name)).context(name)?)?;
     }
     let mut source = format!("{PREAMBLE}\npub(super) static TYPES: [TypeDef; {}] = [\n", table.rows.len());
     for (id, row) in table.rows.iter().enumerate() {

@@ -15,7 +15,7 @@ macro_rules! t {
     };
 }
 
-pub(super) static TYPES: [TypeDef; 912] = [
+pub(super) static TYPES: [TypeDef; 925] = [
 /* 0 */ t!("io.k8s.api.admission.v1.AdmissionReview", Struct, false, [1, 0, 2, 3], [2, 3], [
     f("kind", 1, [0, 0, 0], 4, "", ""),
     f("apiVersion", 1, [0, 0, 0], 4, "", ""),
@@ -4105,6 +4105,87 @@ pub(super) static TYPES: [TypeDef; 912] = [
     f("kind", 1, [0, 0, 0], 4, "", ""),
     f("apiVersion", 1, [0, 0, 0], 4, "", ""),
     f("path", 1, [1, 0, 0], 4, "", ""),
+]),
+/* 912 */ t!("io.k8s.api.autoscaling.v1.HorizontalPodAutoscalerCondition", Struct, false, [2, 4, 3, 1, 0], [0, 1, 2, 3, 4], [
+    f("type", 1, [1, 0, 0], 0, "", ""),
+    f("status", 1, [2, 0, 0], 0, "", ""),
+    f("lastTransitionTime", 24, [3, 0, 0], 4, "", ""),
+    f("reason", 1, [4, 0, 0], 4, "", ""),
+    f("message", 1, [5, 0, 0], 4, "", ""),
+]),
+/* 913 */ t!("io.k8s.api.autoscaling.v1.MetricSpec", Struct, false, [4, 5, 1, 2, 3, 0], [0, 1, 2, 3, 5, 4], [
+    f("type", 1, [1, 0, 0], 0, "", ""),
+    f("object", 914, [2, 0, 0], 6, "", ""),
+    f("pods", 915, [3, 0, 0], 6, "", ""),
+    f("resource", 916, [4, 0, 0], 6, "", ""),
+    f("containerResource", 917, [7, 0, 0], 6, "", ""),
+    f("external", 918, [5, 0, 0], 6, "", ""),
+]),
+/* 914 */ t!("io.k8s.api.autoscaling.v1.ObjectMetricSource", Struct, false, [4, 1, 3, 0, 2], [0, 1, 2, 3, 4], [
+    f("target", 384, [1, 0, 0], 0, "", ""),
+    f("metricName", 1, [2, 0, 0], 0, "", ""),
+    f("targetValue", 151, [3, 0, 0], 0, "", ""),
+    f("selector", 40, [4, 0, 0], 6, "", ""),
+    f("averageValue", 151, [5, 0, 0], 6, "", ""),
+]),
+/* 915 */ t!("io.k8s.api.autoscaling.v1.PodsMetricSource", Struct, false, [0, 2, 1], [0, 1, 2], [
+    f("metricName", 1, [1, 0, 0], 0, "", ""),
+    f("targetAverageValue", 151, [2, 0, 0], 0, "", ""),
+    f("selector", 40, [3, 0, 0], 6, "", ""),
+]),
+/* 916 */ t!("io.k8s.api.autoscaling.v1.ResourceMetricSource", Struct, false, [0, 1, 2], [0, 1, 2], [
+    f("name", 1, [1, 0, 0], 0, "", ""),
+    f("targetAverageUtilization", 18, [2, 0, 0], 6, "", ""),
+    f("targetAverageValue", 151, [3, 0, 0], 6, "", ""),
+]),
+/* 917 */ t!("io.k8s.api.autoscaling.v1.ContainerResourceMetricSource", Struct, false, [3, 0, 1, 2], [0, 1, 2, 3], [
+    f("name", 1, [1, 0, 0], 0, "", ""),
+    f("targetAverageUtilization", 18, [2, 0, 0], 6, "", ""),
+    f("targetAverageValue", 151, [3, 0, 0], 6, "", ""),
+    f("container", 1, [5, 0, 0], 0, "", ""),
+]),
+/* 918 */ t!("io.k8s.api.autoscaling.v1.ExternalMetricSource", Struct, false, [0, 1, 3, 2], [0, 1, 2, 3], [
+    f("metricName", 1, [1, 0, 0], 0, "", ""),
+    f("metricSelector", 40, [2, 0, 0], 6, "", ""),
+    f("targetValue", 151, [3, 0, 0], 6, "", ""),
+    f("targetAverageValue", 151, [4, 0, 0], 6, "", ""),
+]),
+/* 919 */ t!("io.k8s.api.autoscaling.v1.MetricStatus", Struct, false, [4, 5, 1, 2, 3, 0], [0, 1, 2, 3, 5, 4], [
+    f("type", 1, [1, 0, 0], 0, "", ""),
+    f("object", 920, [2, 0, 0], 6, "", ""),
+    f("pods", 921, [3, 0, 0], 6, "", ""),
+    f("resource", 922, [4, 0, 0], 6, "", ""),
+    f("containerResource", 923, [7, 0, 0], 6, "", ""),
+    f("external", 924, [5, 0, 0], 6, "", ""),
+]),
+/* 920 */ t!("io.k8s.api.autoscaling.v1.ObjectMetricStatus", Struct, false, [4, 2, 1, 3, 0], [0, 1, 2, 3, 4], [
+    f("target", 384, [1, 0, 0], 0, "", ""),
+    f("metricName", 1, [2, 0, 0], 0, "", ""),
+    f("currentValue", 151, [3, 0, 0], 0, "", ""),
+    f("selector", 40, [4, 0, 0], 6, "", ""),
+    f("averageValue", 151, [5, 0, 0], 6, "", ""),
+]),
+/* 921 */ t!("io.k8s.api.autoscaling.v1.PodsMetricStatus", Struct, false, [1, 0, 2], [0, 1, 2], [
+    f("metricName", 1, [1, 0, 0], 0, "", ""),
+    f("currentAverageValue", 151, [2, 0, 0], 0, "", ""),
+    f("selector", 40, [3, 0, 0], 6, "", ""),
+]),
+/* 922 */ t!("io.k8s.api.autoscaling.v1.ResourceMetricStatus", Struct, false, [1, 2, 0], [0, 1, 2], [
+    f("name", 1, [1, 0, 0], 0, "", ""),
+    f("currentAverageUtilization", 18, [2, 0, 0], 6, "", ""),
+    f("currentAverageValue", 151, [3, 0, 0], 0, "", ""),
+]),
+/* 923 */ t!("io.k8s.api.autoscaling.v1.ContainerResourceMetricStatus", Struct, false, [3, 1, 2, 0], [0, 1, 2, 3], [
+    f("name", 1, [1, 0, 0], 0, "", ""),
+    f("currentAverageUtilization", 18, [2, 0, 0], 6, "", ""),
+    f("currentAverageValue", 151, [3, 0, 0], 0, "", ""),
+    f("container", 1, [4, 0, 0], 0, "", ""),
+]),
+/* 924 */ t!("io.k8s.api.autoscaling.v1.ExternalMetricStatus", Struct, false, [3, 2, 0, 1], [0, 1, 2, 3], [
+    f("metricName", 1, [1, 0, 0], 0, "", ""),
+    f("metricSelector", 40, [2, 0, 0], 6, "", ""),
+    f("currentValue", 151, [3, 0, 0], 0, "", ""),
+    f("currentAverageValue", 151, [4, 0, 0], 6, "", ""),
 ]),
 ];
 

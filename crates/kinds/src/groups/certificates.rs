@@ -1,6 +1,6 @@
 //! The `certificates.k8s.io` group.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use coracle_api::{
     scalar::{from_base64, time_value},
@@ -10,7 +10,7 @@ use serde_json::Value;
 use x509_parser::{certification_request::X509CertificationRequest, pem::Pem, prelude::FromDer};
 
 use crate::{
-    Metadata, Problem, Subresource, Write,
+    Metadata, Subresource, Write,
     check::Check,
     kind::Kind,
     syntax::{dns_subdomain, domain_of, ensure, path_segment},
@@ -75,15 +75,37 @@ fn prepare(request: &mut Value, write: &Write) {
     request.copy("spec", old);
     if write.part == Some("approval") {
         request.copy("status.certificate", old);
+    } else {
+        keep_decisions(request, old);
     }
     let now = time_value(write.now, Shape::Time);
+    let before = old.list("status.conditions").iter();
+    let before: BTreeMap<_, _> =
+        before.map(|old| ((old.text("type"), old.text("status")), old.at("lastTransitionTime"))).collect();
     request.each("status.conditions.*", &mut |condition| {
-        let mut before = old.list("status.conditions").iter();
-        let unchanged =
-            before.find(|old| old.at("type") == condition.at("type") && old.at("status") == condition.at("status"));
-        condition.fill("lastTransitionTime", unchanged.map_or(&now, |old| old.at("lastTransitionTime")).clone());
+        let since = before.get(&(condition.text("type"), condition.text("status"))).copied().unwrap_or(&now).clone();
+        condition.fill("lastTransitionTime", since);
         condition.fill("lastUpdateTime", now.clone());
     });
+}
+
+/// Puts back a decision that was reworded. One that was added or removed is left for validation to refuse.
+fn keep_decisions(request: &mut Value, old: &Value) {
+    for type_ in DECISIONS {
+        let [given, stored] = [&*request, old].map(|request| of_type(request.at("status.conditions"), type_));
+        if let ([_], [stored]) = (&given[..], &stored[..]) {
+            let stored = (*stored).clone();
+            request.each("status.conditions.*", &mut |condition| {
+                if condition.at("type") == type_ {
+                    condition.clone_from(&stored)
+                }
+            });
+        }
+    }
+}
+
+fn of_type<'a>(conditions: &'a Value, type_: &str) -> Vec<&'a Value> {
+    conditions.list("").iter().filter(|condition| condition["type"] == type_).collect()
 }
 
 fn validate(request: Check) {
@@ -136,16 +158,11 @@ fn conditions(list: Check) {
         );
     }
     for type_ in ["Approved", "Denied", "Failed"] {
-        let [new, old] =
-            [list.value, list.old].map(|list| list.list("").iter().find(|condition| condition["type"] == type_));
+        let [new, old] = [list.value, list.old].map(|list| of_type(list, type_));
         let may_change = type_ == "Failed" || list.write().part == Some("approval");
-        list.fail_if(
-            old.is_some() && new.is_none(),
-            Problem::Forbidden,
-            &format!("the {type_} condition cannot be removed"),
-        );
+        list.forbidden_if(new.len() < old.len(), &format!("the {type_} condition cannot be removed"));
         list.forbidden_if(
-            new.is_some() && new != old && !may_change,
+            new.len() > old.len() && !may_change,
             &format!("only the approval subresource may set {type_}"),
         );
     }

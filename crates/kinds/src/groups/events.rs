@@ -48,7 +48,7 @@ fn convert(mut event: Value, api_version: &str, renamed: [(&str, &str); 7]) -> V
 }
 
 fn validate(event: Check) {
-    event::validate(event);
+    event::validate(event, "reportingController");
     let series = event.at("series");
     if series.is_set() && series.value != series.old {
         series.at("count").or_zero().at_least(2);
@@ -62,7 +62,7 @@ fn validate(event: Check) {
         return;
     }
     event.at("eventTime").required();
-    event.at("type").required().among(&["Normal", "Warning"]);
+    event.at("type").or_zero().among(&["Normal", "Warning"]);
     for field in ["firstTimestamp", "lastTimestamp", "count", "source"].map(|field| event.at(field)) {
         field.when(!field.is_blank()).unwanted("needs to be unset");
     }

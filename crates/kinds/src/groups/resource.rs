@@ -118,20 +118,22 @@ fn claim_spec<'a>(object: Check<'a>, spec: Check<'a>) {
     let (devices, mut names) = (spec.no_effect().at("devices"), BTreeSet::new());
     for request in devices.at("requests").max_items(MAX_ITEMS).distinct("name").items() {
         let name = request.at("name").is(dns_label).str();
-        names.insert(name.to_owned());
+        names.insert((name, None));
         match request.count(&["exactly", "firstAvailable"]) {
             0 => request.required_if(true, "one of `exactly` and `firstAvailable` is required"),
             count => request.invalid_if(count > 1, "may have only one of `exactly` and `firstAvailable`"),
         };
         request.at("exactly").then(alternative);
         for choice in request.at("firstAvailable").max_items(8).distinct("name").items() {
-            names.insert(format!("{name}/{}", choice.at("name").is(dns_label).str()));
+            names.insert((name, Some(choice.at("name").is(dns_label).str())));
             alternative(choice);
         }
     }
     let requests = |list: Check| {
         list.max_items(MAX_ITEMS).distinct("").each(|name| {
-            _ = name.invalid_if(!names.contains(name.str()), "must be the name of a request in the claim")
+            let parts =
+                name.str().split_once('/').map_or((name.str(), None), |(request, choice)| (request, Some(choice)));
+            name.invalid_if(!names.contains(&parts), "must be the name of a request in the claim");
         });
     };
     for constraint in devices.at("constraints").max_items(MAX_ITEMS).items() {
@@ -165,16 +167,20 @@ fn alternative(request: Check) {
 
 fn selectors(owner: Check) {
     for selector in owner.at("selectors").max_items(MAX_ITEMS).items() {
-        selector
-            .at("cel")
-            .required()
-            .then(|cel| expression::check(cel.at("expression").max_bytes(10 << 10), &["device"]));
+        selector.at("cel").required().then(|cel| {
+            let text = cel.at("expression").max_bytes(10 << 10);
+            if text.is_empty() {
+                text.invalid("compilation failed: it is empty");
+            } else {
+                expression::check(text, &["device"]);
+            }
+        });
     }
 }
 
 fn configuration(configuration: Check) {
     configuration.at("opaque").required().then(|opaque| {
-        opaque.at("driver").required().max_bytes(63).is(driver_name);
+        opaque.at("driver").driver();
         let parameters = opaque.at("parameters").required();
         parameters.when(!parameters.is_object()).unwanted("must be a JSON object");
         parameters.fail_if(
@@ -197,7 +203,7 @@ fn attribute_name(name: &str) -> Result<(), &'static str> {
 
 fn slice(slice: Check) {
     let spec = slice.at("spec").no_effect();
-    spec.at("driver").immutable().required().max_bytes(63).is(driver_name);
+    spec.at("driver").immutable().driver();
     spec.at("pool.name").immutable().required().max_bytes(253).is(|name| name.split('/').try_for_each(dns_subdomain));
     spec.at("pool.generation").at_least(0);
     spec.at("pool.resourceSliceCount").at_least(1);

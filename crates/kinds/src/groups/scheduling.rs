@@ -37,5 +37,6 @@ fn validate(class: Check) {
             "a class of one's own may have a priority of at most 1000000000",
         );
     }
-    class.at("preemptionPolicy").immutable().required().one_of(PREEMPTION_POLICIES);
+    let policy = class.at("preemptionPolicy").immutable();
+    policy.when(!class.is_update()).then(|policy| _ = policy.required().one_of(PREEMPTION_POLICIES));
 }

@@ -10,7 +10,7 @@ use crate::{
     check::Check,
     kind::{Habit, Kind, STATUS},
     meta,
-    syntax::{dns_subdomain, driver_name, qualified_name},
+    syntax::{dns_subdomain, qualified_name},
     table::{AGE, Cell::*, NAME, NONE, column, join, or},
     value::{Edit, Read},
 };
@@ -28,6 +28,7 @@ const DRIVER: Kind = Kind {
         driver.fill("spec.fsGroupPolicy", "ReadWriteOnceWithFSType");
         driver.fill("spec.volumeLifecycleModes", json!(["Persistent"]));
     },
+    disabled: &["spec.nodeAllocatableUpdatePeriodSeconds"],
     validate: driver,
     columns: &[
         NAME,
@@ -45,7 +46,8 @@ const DRIVER: Kind = Kind {
         ),
         AGE,
     ],
-    habits: VERSIONED,
+    generation: &["spec"],
+    habits: &[Habit::RequiresVersionOnUpdate, Habit::ReturnsDeletedObject, Habit::StartsWithoutGeneration],
     ..Kind::cluster_wide("CSIDriver", "csidrivers")
 };
 
@@ -88,11 +90,11 @@ const CLASS: Kind = Kind {
 const ATTACHMENT: Kind = Kind {
     subresources: STATUS,
     default: |attachment| attachment.each("spec.source.inlineVolumeSpec", &mut volume::default_source),
+    disabled: &["status.attachError.errorCode", "status.detachError.errorCode"],
     validate: attachment,
     validate_status: |attachment| {
         for error in ["status.attachError", "status.detachError"].map(|path| attachment.at(path)) {
             error.at("message").max_bytes(1024);
-            error.at("errorCode").at_least(0);
         }
     },
     columns: &[
@@ -112,9 +114,7 @@ const ATTRIBUTES: Kind = Kind {
     validate: |class| {
         provisioner(class.at("driverName"));
         parameters(class.at("parameters"));
-        for (_, value) in class.at("parameters").required().no_effect().entries() {
-            value.shown_at(class.at("parameters")).invalid_if(value.is_empty(), "no value may be empty");
-        }
+        class.at("parameters").required().no_effect();
     },
     columns: &[NAME, column("DriverName", Text("driverName"), "The driver that it is for."), AGE],
     habits: &[Habit::ReturnsDeletedObject],
@@ -125,7 +125,7 @@ fn driver(driver: Check) {
     let spec = driver.at("spec");
     spec.at_as("attachRequired", "attachedRequired").immutable();
     spec.at("fsGroupPolicy").one_of(&["File", "None", "ReadWriteOnceWithFSType"]);
-    spec.at("nodeAllocatableUpdatePeriodSeconds").at_least(10);
+
     spec.at("volumeLifecycleModes")
         .immutable()
         .unindexed()
@@ -140,22 +140,19 @@ fn driver(driver: Check) {
 fn node(node: Check) {
     let drivers = node.at("spec.drivers");
     for driver in drivers.distinct("name").items() {
-        driver.at("name").required().max_bytes(63).is(driver_name);
+        driver.at("name").driver();
         let id = driver.at("nodeID").required();
         id.invalid_if(id.str().len() > 256, "must be 256 characters or less");
         driver.at("allocatable.count").at_least(0);
         let mut seen = BTreeSet::new();
         for key in driver.at("topologyKeys").items() {
-            key.shown_at(driver).required();
-            key.shown_at(driver.at("topologyKeys")).unique(&mut seen).is(qualified_name);
+            key.shown_at(driver).unique(&mut seen).is(qualified_name).required();
         }
     }
-    let identity = |driver: &'_ Value| (driver["nodeID"].clone(), driver["topologyKeys"].clone());
-    let before: BTreeMap<_, _> =
-        drivers.old.list("").iter().map(|driver| (driver.text("name"), identity(driver))).collect();
+    let before: BTreeMap<_, _> = drivers.old.list("").iter().map(|driver| (driver.text("name"), driver)).collect();
     let is_changed =
-        drivers.items().any(|driver| before.get(driver.text("name")).is_some_and(|old| *old != identity(&driver)));
-    node.at("CSINodeDriver").invalid_if(is_changed, "field is immutable");
+        drivers.items().any(|driver| before.get(driver.text("name")).is_some_and(|old| *old != driver.value));
+    drivers.invalid_if(is_changed, "field is immutable");
 }
 
 fn provisioner(name: Check) {
@@ -177,7 +174,8 @@ fn class(class: Check) {
     parameters(class.at("parameters"));
     class.at("reclaimPolicy").frozen().optional().one_of(&["Delete", "Retain"]);
     class.at("volumeBindingMode").immutable().one_of(&["Immediate", "WaitForFirstConsumer"]);
-    let mut terms = BTreeSet::new();
+    // An empty term counts as a repetition upstream.
+    let mut terms = BTreeSet::from([BTreeMap::new()]);
     for term in class.at("allowedTopologies").items() {
         let expressions = term.at("matchLabelExpressions").distinct("key");
         for expression in expressions.items() {
@@ -192,7 +190,11 @@ fn class(class: Check) {
 
 fn attachment(attachment: Check) {
     let spec = attachment.at("spec").immutable();
-    spec.at("attacher").required().max_bytes(63).is(driver_name);
+    if spec.is_update() {
+        spec.at("attacher").required()
+    } else {
+        spec.at("attacher").driver()
+    };
     spec.at("nodeName").is(dns_subdomain);
     let source = spec.at("source");
     source.required_if(source.is_blank(), "must specify inlineVolumeSpec or persistentVolumeName");

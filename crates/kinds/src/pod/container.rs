@@ -44,7 +44,7 @@ pub(super) fn check_all<'a>(spec: Check<'a>, pod: &Surroundings<'a>) {
     for container in main.items() {
         common(container, pod, &mut names);
         long_running(container, pod);
-        container.at("restartPolicy").forbidden("may not be set for non-init containers");
+
         for port in container.at("ports").when(spec.flag("hostNetwork")).items() {
             let differs = port["hostPort"] != port["containerPort"];
             port.at("hostPort").when(differs).unwanted("must match `containerPort` when `hostNetwork` is true");
@@ -55,7 +55,7 @@ pub(super) fn check_all<'a>(spec: Check<'a>, pod: &Surroundings<'a>) {
     for container in spec.at("initContainers").items() {
         common(container, pod, &mut names);
         host_ports(std::iter::once(container));
-        container.at("restartPolicy").one_of(&["Always"]);
+
         if is_sidecar(&container) {
             long_running(container, pod);
             continue;
@@ -74,7 +74,7 @@ pub(super) fn check_all<'a>(spec: Check<'a>, pod: &Surroundings<'a>) {
         common(container, pod, &mut names);
         let target = container.at("targetContainerName");
         target.fail_if(target.is_set() && !targets.contains(target.str()), Problem::NotFound, "");
-        for field in PROBES.into_iter().chain(["lifecycle", "ports", "resizePolicy", "restartPolicy"]) {
+        for field in PROBES.into_iter().chain(["lifecycle", "ports", "resizePolicy"]) {
             container.at(field).forbidden("cannot be set for an ephemeral container");
         }
         container

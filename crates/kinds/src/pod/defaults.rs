@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{CONTAINER_LISTS, is_sidecar, volumes};
 use crate::{
-    compute::is_huge_pages,
+    compute::{is_huge_pages, suits_whole_pod},
     value::{Edit, Read},
 };
 
@@ -125,7 +125,11 @@ fn whole_pod_resources(spec: &mut Value) {
                 spec["resources"]["requests"][&name] = total.to_string().into();
             }
         }
-        spec.each("resources", &mut request_the_limits);
+        for (name, limit) in spec.at("resources.limits").clone().members("").filter(|(name, _)| suits_whole_pod(name)) {
+            if spec.at("resources.requests").get(name).is_none() {
+                spec["resources"]["requests"][name] = limit.clone();
+            }
+        }
     }
 }
 

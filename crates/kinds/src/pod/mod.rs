@@ -48,6 +48,7 @@ pub(crate) const POD: Kind = Kind {
     columns: table::COLUMNS,
     selectable: &[
         ("spec.nodeName", Text("spec.nodeName")),
+        ("spec.host", Text("spec.nodeName")),
         ("spec.restartPolicy", Text("spec.restartPolicy")),
         ("spec.schedulerName", Text("spec.schedulerName")),
         ("spec.serviceAccountName", Text("spec.serviceAccountName")),
@@ -77,6 +78,11 @@ pub(crate) const POD_TEMPLATE: Kind = Kind {
 };
 
 fn validate(pod: Check) {
+    if pod.write().part == Some("resize") && !update::can_resize(&pod) {
+        pod.key("")
+            .forbidden_if(true, "static pods, Windows pods and pods with resources of their own cannot be resized");
+        return;
+    }
     let spec = pod.at("spec");
     annotations(pod.at("metadata.annotations"), spec);
     spec::check(spec);
@@ -93,6 +99,11 @@ fn validate(pod: Check) {
     spec.at("nodeName")
         .when(spec.has("schedulingGates"))
         .forbidden("cannot be set until all schedulingGates have been cleared");
+    if !spec.has("serviceAccountName") {
+        for source in spec.at("volumes").items().flat_map(|volume| volume.at("projected.sources").items()) {
+            source.at("serviceAccountToken").forbidden("must not be specified when serviceAccountName is not set");
+        }
+    }
     warnings::check(pod);
 }
 

@@ -1,9 +1,11 @@
 //! What the server sets in a pod, and what each of a pod's subresources may change.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use coracle_api::{quantity::Quantity, scalar, schema::Shape};
 use serde_json::{Value, json};
 
-use super::{CONTAINER_LISTS, security};
+use super::{CONTAINER_LISTS, is_sidecar, security};
 use crate::{
     Write,
     value::{Edit, Read},
@@ -18,7 +20,15 @@ pub(super) fn pod(pod: &mut Value, write: &Write) {
         (None, _) => create(pod, write),
         (Some(old), Some("status")) => {
             pod.copy("metadata.ownerReferences", old);
-            pod.fill("status.qosClass", old.at("status.qosClass").clone());
+            for field in ["status.qosClass", "status.observedGeneration"] {
+                pod.set(field, if pod.has(field) { pod.at(field) } else { old.at(field) }.clone());
+            }
+            // A writer that does not know of this field must not erase it.
+            let before: BTreeMap<_, _> =
+                old.list("status.conditions").iter().map(|c| (c.text("type"), c.at("observedGeneration"))).collect();
+            pod.each("status.conditions.*", &mut |condition| {
+                condition.fill("observedGeneration", before.get(condition.text("type")).copied().cloned());
+            });
         }
         (Some(old), Some(part)) => {
             let written = std::mem::replace(pod, old.clone());
@@ -38,9 +48,14 @@ pub(crate) fn template(object: &mut Value, path: &str) {
 /// Drops the fields of features that are off in Kubernetes 1.34.
 fn drop_disabled(spec: &mut Value) {
     let images = spec.list("volumes").iter().filter(|volume| volume.has("image"));
-    let images: std::collections::BTreeSet<_> = images.map(|volume| volume.text("name").to_owned()).collect();
+    let images: BTreeSet<_> = images.map(|volume| volume.text("name").to_owned()).collect();
     spec.retain("volumes", |volume| !volume.has("image"));
     spec.remove("hostnameOverride");
+    spec.remove("containers.*.restartPolicy");
+    spec.remove("ephemeralContainers.*.restartPolicy");
+    spec.each("initContainers.*", &mut |container| {
+        container.set("restartPolicy", is_sidecar(container).then_some("Always"))
+    });
     spec.remove("volumes.*.projected.sources.*.clusterTrustBundle");
     spec.remove("volumes.*.projected.sources.*.podCertificate");
     for list in CONTAINER_LISTS {
@@ -83,7 +98,9 @@ fn create(pod: &mut Value, write: &Write) {
 fn select_by_own_labels(term: &mut Value, labels: &Value) {
     let mut expressions = term.list("labelSelector.matchExpressions").to_vec();
     for (keys, operator) in [("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn")] {
-        let known = term.texts(keys).filter_map(|key| Some((key, labels.get(key)?)));
+        // A longer value is refused later, and must not be copied for every key before that.
+        let known =
+            term.texts(keys).filter_map(|key| Some((key, labels[key].as_str().filter(|value| value.len() <= 63)?)));
         expressions.extend(known.map(|(key, value)| json!({"key": key, "operator": operator, "values": [value]})));
     }
     if term.has("labelSelector") && !expressions.is_empty() {
@@ -111,8 +128,7 @@ fn resize(pod: &mut Value, written: &Value) {
 
 pub(super) fn qos_class(spec: &Value) -> &'static str {
     let containers = spec.list("containers").iter().chain(spec.list("initContainers"));
-    let has_own = spec.has("resources.requests") || spec.has("resources.limits");
-    let holders: Vec<_> = if has_own { vec![spec] } else { containers.collect() };
+    let holders: Vec<_> = if spec.has("resources") { vec![spec] } else { containers.collect() };
     let amount =
         |holder: &Value, side, name| holder["resources"][side].quantity(name).filter(|amount| *amount > Quantity::ZERO);
     let pairs = holders.iter().flat_map(|holder| {

@@ -1,6 +1,6 @@
 //! Rules for what a pod asks of the scheduler.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     Problem,
@@ -96,7 +96,8 @@ fn label_keys(term: Check, field: &'static str) {
         let expressions =
             term.value.list("labelSelector.matchExpressions").iter().map(|expression| expression.text("key"));
         let repeated: BTreeSet<_> = expressions.filter(|key| !seen.insert(key)).collect();
-        for (index, key) in keys.texts("").enumerate() {
+        let last: BTreeMap<_, _> = keys.value.texts("").enumerate().map(|(index, key)| (key, index)).collect();
+        for (key, index) in last {
             term.item(index).invalid_if(repeated.contains(key), "exists in both matchLabelKeys and labelSelector");
         }
     }

@@ -195,12 +195,12 @@ pub(super) fn annotations(map: Check, spec: Check) {
 
 /// Gives a new pod's containers the AppArmor profiles that its annotations name.
 pub(super) fn adopt_annotations(pod: &mut Value) {
-    let (annotations, of_pod) =
-        (pod.at("metadata.annotations").clone(), pod.at("spec.securityContext.appArmorProfile").clone());
+    let Value::Object(mut annotations) = pod.at("metadata.annotations").clone() else { return };
+    let of_pod = pod.at("spec.securityContext.appArmorProfile").clone();
     for list in CONTAINER_LISTS {
         pod.each(&format!("spec.{list}.*"), &mut |container| {
-            let profile =
-                annotated_profile(annotations[format!("{APP_ARMOR_PREFIX}{}", container.text("name"))].text(""));
+            let annotation = annotations.remove(&format!("{APP_ARMOR_PREFIX}{}", container.text("name")));
+            let profile = annotation.and_then(|annotation| annotated_profile(annotation.text("")));
             if let Some(profile) =
                 profile.filter(|profile| *profile != of_pod && !container.has("securityContext.appArmorProfile"))
             {

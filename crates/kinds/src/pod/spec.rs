@@ -57,9 +57,8 @@ fn whole_pod_resources<'a>(resources: Check<'a>, spec: Check<'a>) {
     );
     compute::requirements(resources, |name, value| {
         if value.passes(|_| _ = value.holds(name, compute::any_name)) {
-            let is_supported = ["cpu", "memory"].contains(&name) || compute::is_huge_pages(name);
             value.fail_if(
-                !is_supported,
+                !compute::suits_whole_pod(name),
                 Problem::NotSupported,
                 "supported values: \"cpu\", \"hugepages-\", \"memory\"",
             );

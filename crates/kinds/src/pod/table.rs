@@ -1,5 +1,7 @@
 //! A pod's row in `kubectl get`, which sums up all its containers in a word.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -22,8 +24,12 @@ pub(super) const COLUMNS: &[Heading] = &[
     column("Readiness Gates", With(readiness_gates), "How many of its readiness gates are open.").wide(),
 ];
 
-fn has_sidecar(pod: &Value, status: &Value) -> bool {
-    pod.list("spec.initContainers").iter().any(|container| container["name"] == status["name"] && is_sidecar(container))
+fn sidecars(pod: &Value) -> BTreeSet<&str> {
+    pod.list("spec.initContainers")
+        .iter()
+        .filter(|container| is_sidecar(container))
+        .map(|container| container.text("name"))
+        .collect()
 }
 
 fn succeeded(status: &Value) -> bool {
@@ -32,7 +38,8 @@ fn succeeded(status: &Value) -> bool {
 
 /// The index of the first init container that the pod is still waiting for.
 fn awaited(pod: &Value) -> Option<usize> {
-    let is_done = |status| succeeded(status) || status.flag("started") && has_sidecar(pod, status);
+    let sidecars = sidecars(pod);
+    let is_done = |status| succeeded(status) || status.flag("started") && sidecars.contains(status.text("name"));
     pod.list("status.initContainerStatuses").iter().position(|status| !is_done(status))
 }
 
@@ -45,18 +52,20 @@ fn reached(pod: &Value) -> impl Iterator<Item = &Value> {
     pod.list("status.initContainerStatuses").iter().take(awaited(pod).map_or(usize::MAX, |index| index + 1))
 }
 
+fn reached_sidecars(pod: &Value) -> impl Iterator<Item = &Value> {
+    let sidecars = sidecars(pod);
+    reached(pod).filter(move |status| sidecars.contains(status.text("name")))
+}
+
 fn is_serving(status: &Value) -> bool {
     status.flag("ready") && status.has("state.running")
 }
 
 fn ready(pod: &Value) -> String {
-    let sidecars =
-        reached(pod).filter(|status| status.flag("started") && status.flag("ready") && has_sidecar(pod, status));
+    let started = reached_sidecars(pod).filter(|status| status.flag("started") && status.flag("ready"));
     let main = pod.list("status.containerStatuses").iter().filter(|status| is_serving(status));
-    let ready = sidecars.count() + if is_initialized(pod) { main.count() } else { 0 };
-    let total =
-        pod.list("spec.containers").len() + pod.list("spec.initContainers").iter().filter(|c| is_sidecar(c)).count();
-    format!("{ready}/{total}")
+    let ready = started.count() + if is_initialized(pod) { main.count() } else { 0 };
+    format!("{ready}/{}", pod.list("spec.containers").len() + sidecars(pod).len())
 }
 
 /// Why a container is not running, if it says.
@@ -87,11 +96,10 @@ fn status(pod: &Value) -> String {
     };
     let is_gated =
         pod.list("status.conditions").iter().any(|c| c["type"] == "PodScheduled" && c["reason"] == "SchedulingGated");
-    let failure = || main.iter().filter(|status| status.int("state.terminated.exitCode") != 0).find_map(trouble);
+
     match main.iter().find_map(trouble).or_else(initializing) {
-        Some(word) if word != "Completed" => word,
-        Some(_) if main.iter().any(is_serving) && pod.condition("Ready") == "True" => "Running".to_owned(),
-        Some(word) => failure().unwrap_or(if main.iter().any(is_serving) { "NotReady".to_owned() } else { word }),
+        Some(word) if word != "Completed" || !main.iter().any(is_serving) => word,
+        Some(_) => if pod.condition("Ready") == "True" { "Running" } else { "NotReady" }.to_owned(),
         None if is_gated => "SchedulingGated".to_owned(),
         None => or(pod.text("status.reason"), pod.text("status.phase")),
     }
@@ -99,7 +107,7 @@ fn status(pod: &Value) -> String {
 
 fn restarts(pod: &Value, now: Timestamp) -> String {
     let counted: Vec<_> = if is_initialized(pod) {
-        reached(pod).filter(|status| has_sidecar(pod, status)).chain(pod.list("status.containerStatuses")).collect()
+        reached_sidecars(pod).chain(pod.list("status.containerStatuses")).collect()
     } else {
         reached(pod).collect()
     };
@@ -112,6 +120,8 @@ fn restarts(pod: &Value, now: Timestamp) -> String {
 
 fn readiness_gates(pod: &Value) -> String {
     let gates = pod.list("spec.readinessGates");
-    let open = gates.iter().filter(|gate| pod.condition(gate.text("conditionType")) == "True").count();
+    let met = pod.list("status.conditions").iter().filter(|condition| condition["status"] == "True");
+    let met: BTreeSet<_> = met.map(|condition| condition.text("type")).collect();
+    let open = gates.iter().filter(|gate| met.contains(gate.text("conditionType"))).count();
     if gates.is_empty() { NONE.to_owned() } else { format!("{open}/{}", gates.len()) }
 }

@@ -18,7 +18,7 @@ const MUTABLE: &str = "pod updates may not change fields other than `spec.contai
 pub(super) fn check(pod: Check) {
     annotations(pod.at("metadata.annotations"));
     match pod.write().part {
-        Some("resize") => resize(pod),
+        Some("resize") => resize(pod.at("spec")),
         Some(_) => ephemeral_containers(pod.at("spec.ephemeralContainers")),
         None => spec(pod.at("spec")),
     }
@@ -108,17 +108,14 @@ fn ephemeral_containers(list: Check) {
     list.forbidden_if(!is_kept, "existing ephemeral containers may not be changed or removed");
 }
 
-fn resize(pod: Check) {
-    let spec = pod.at("spec");
-    if pod.value.at("metadata.annotations").get(MIRROR_ANNOTATION).is_some()
-        || spec.text("os.name") == "windows"
-        || spec.has("resources")
-    {
-        spec.forbidden_if(true, "static pods, Windows pods and pods with resources of their own cannot be resized");
-        return;
-    }
+pub(super) fn can_resize(pod: &Value) -> bool {
+    let is_static = pod.at("metadata.annotations").get(MIRROR_ANNOTATION).is_some();
+    !is_static && pod.text("spec.os.name") != "windows" && !pod.has("spec.resources")
+}
+
+fn resize(spec: Check) {
     spec.invalid_if(qos_class(spec.value) != qos_class(spec.old), "resizing may not change the pod's class of service");
-    let mut mutable = Vec::new();
+
     for list in ["containers", "initContainers"] {
         for container in spec.at(list).items() {
             let resources = container.at("resources");
@@ -127,7 +124,7 @@ fn resize(pod: Check) {
                 runs_once && resources.is_changed(),
                 "an init container that is no sidecar cannot be resized",
             );
-            for side in ["requests", "limits"].map(|side| resources.at(side)) {
+            for side in ["requests", "limits"].map(|side| resources.at(side)).into_iter().filter(|_| !runs_once) {
                 side.forbidden_if(side.old.members("").any(|(name, _)| side.get(name).is_none()), "cannot be removed");
                 let others = |list: &Value| {
                     list.members("")
@@ -138,11 +135,13 @@ fn resize(pod: Check) {
                 spec.forbidden_if(others(side.value) != others(side.old), "only cpu and memory can be resized");
             }
         }
-        mutable.extend(
-            ["resizePolicy", "resources.requests", "resources.limits"].map(|field| format!("{list}.*.{field}")),
-        );
     }
-    let mutable: Vec<_> = mutable.iter().map(String::as_str).collect();
+    let mutable = [
+        "containers.*.resources.requests",
+        "containers.*.resources.limits",
+        "initContainers.*.resources.requests",
+        "initContainers.*.resources.limits",
+    ];
     spec.forbidden_if(!same_without(spec, &mutable), "only cpu and memory can be resized");
 }
 

@@ -11,7 +11,7 @@ use crate::{
     compute,
     groups::core::{claim, in_tree},
     meta,
-    syntax::{descending_path, dns_label, dns_subdomain, driver_name, ensure, no_backsteps, qualified_name},
+    syntax::{descending_path, dns_label, dns_subdomain, ensure, no_backsteps, qualified_name},
     value::{Edit, Read},
 };
 
@@ -99,8 +99,10 @@ pub(crate) fn host_path(source: Check) {
 }
 
 fn csi(source: Check) {
-    source.at("driver").required().max_bytes(63).is(driver_name);
-    source.at("nodePublishSecretRef").then(|secret| _ = secret.at("name").required().is(dns_subdomain));
+    source.at("driver").driver();
+    source
+        .at("nodePublishSecretRef")
+        .then(|secret| _ = secret.at("name").required().shown_at(source.at("name")).is(dns_subdomain));
 }
 
 fn ephemeral(source: Check) {
@@ -159,7 +161,7 @@ fn projected(volume: Check) {
         source.at("downwardAPI").then(downward);
         source.at("serviceAccountToken").then(|token| {
             token.at("expirationSeconds").within(600..=1 << 32);
-            token.shown_at(volume).require(&["path"]);
+            token.shown_at(volume).at("path").required().is(file_path);
         });
         for item in
             ["secret.items", "configMap.items", "downwardAPI.items"].iter().flat_map(|list| source.value.list(list))

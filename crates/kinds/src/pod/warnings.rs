@@ -7,7 +7,7 @@ use super::{
     scheduling::{PREFERRED, REQUIRED},
     security::{APP_ARMOR_PREFIX, annotated_profile},
 };
-use crate::{check::Check, value::Read};
+use crate::{check::Check, syntax::label_value, value::Read};
 
 /// Labels of nodes, each with the one that has taken its place.
 const OLD_NODE_LABELS: [(&str, &str); 5] = [
@@ -27,6 +27,7 @@ pub(super) fn check(pod: Check) {
     repeated(spec.at("hostAliases"), "ip", "is listed twice");
     repeated(spec.at("imagePullSecrets"), "name", "is listed twice");
     spec.at("imagePullSecrets").each(|secret| _ = secret.at("name").warn_if(!secret.has("name"), "is empty"));
+    spec.at("volumes").each(files);
     spec.at("resourceClaims").no_effect();
     spec.at("hostUsers").when(!spec.flag("hostUsers")).no_effect();
     for context in containers(spec).chain([spec]).map(|owner| owner.at("securityContext")) {
@@ -55,7 +56,26 @@ pub(super) fn check(pod: Check) {
                 port.int("hostPort"),
                 port.value.text("hostIP"),
             );
+            port.warn_if(
+                port.has("hostIP") && !port.has("hostPort"),
+                "has a hostIP, which means nothing without a hostPort",
+            );
             port.warn_if(!ports.insert(identity), "is the same as an earlier port");
+        }
+    }
+}
+
+fn files(volume: Check) {
+    let sources = volume.at("projected.sources").each(|source| _ = source.warn_if(source.is_blank(), "is empty"));
+    let mut paths = BTreeSet::new();
+    for source in sources.items().chain([volume]) {
+        let items = ["configMap.items", "downwardAPI.items", "secret.items"]
+            .into_iter()
+            .flat_map(|list| source.at(list).items());
+        for path in
+            items.chain([source.at("serviceAccountToken")]).map(|file| file.at("path")).filter(|path| path.is_set())
+        {
+            path.warn_if(!paths.insert(path.str()), "is the path of an earlier file, which it hides");
         }
     }
 }
@@ -82,14 +102,23 @@ fn annotations(map: Check, spec: Check) {
     }
 }
 
-pub(crate) fn node_label(place: Check, label: &str) {
-    if let Some((_, new)) = OLD_NODE_LABELS.iter().find(|(old, _)| *old == label) {
+pub(crate) fn successor(label: &str) -> Option<&'static str> {
+    OLD_NODE_LABELS.iter().find(|(old, _)| *old == label).map(|(_, new)| *new)
+}
+
+fn node_label(place: Check, label: &str) {
+    if let Some(new) = successor(label) {
         place.warn_if(true, &format!("{label} is deprecated; use {new}"));
     }
 }
 
 pub(crate) fn node_term(term: Check) {
-    term.at("matchExpressions").each(|expression| node_label(expression.at("key"), expression.text("key")));
+    for expression in term.at("matchExpressions").items() {
+        node_label(expression.at("key"), expression.text("key"));
+        expression
+            .at("values")
+            .each(|value| _ = value.warn_if(label_value(value.str()).is_err(), "is no value that a label can have"));
+    }
 }
 
 fn placement(spec: Check) {

@@ -69,7 +69,11 @@ fn rule(rule: Check) {
         }
     }
     let has = |wanted| resources.texts("").any(|resource| resource == wanted);
-    let has_plain = resources.texts("").any(|resource| !resource.contains('/') && !["*", ""].contains(&resource));
+    let has_plain = resources
+        .texts("")
+        .filter(|resource| !resource.contains('/') && !resource.is_empty())
+        .last()
+        .is_some_and(|last| last != "*");
     resources
         .invalid_if(has("*/*") && resources.len() > 1 || has("*") && has_plain, "must not list what a wildcard covers");
 }

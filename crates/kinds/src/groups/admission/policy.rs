@@ -1,5 +1,6 @@
 //! ValidatingAdmissionPolicies and their bindings.
 
+use coracle_api::excerpt;
 use serde_json::Value;
 
 use super::{FAILURE_POLICIES, VARIABLES, default_matching, kind, match_conditions, matching};
@@ -82,7 +83,7 @@ fn policy(policy: Check) {
     for annotation in spec.at("auditAnnotations").distinct("key").items() {
         annotation
             .at("key")
-            .holds(&format!("{}/{}", policy.text("metadata.name"), annotation.text("key")), qualified_name);
+            .holds(&format!("{}/{}", excerpt(policy.text("metadata.name")), annotation.text("key")), qualified_name);
         expression::check(annotation.at("valueExpression"), &variables);
     }
 }

@@ -61,7 +61,10 @@ fn webhook(webhook: Check) {
     }
     client.at("url").is(url);
     client.at("service").then(|service| {
-        service.require(&["name", "namespace"]).at("port").port();
+        // Upstream reports each of these two at the other's path.
+        service.at("namespace").required_if(service["name"] == "", "the service's name is required");
+        service.at("name").required_if(service["namespace"] == "", "the service's namespace is required");
+        service.at("port").port();
         service.at("path").when(!["", "/"].contains(&service.text("path"))).is(|path| {
             let inner = path.strip_prefix('/').ok_or("must start with a '/'")?;
             inner.strip_suffix('/').unwrap_or(inner).split('/').try_for_each(dns_subdomain)

@@ -36,7 +36,7 @@ pub(super) const DAEMON_SET: Kind = Kind {
     prepare,
     generation: &["spec"],
     validate,
-    validate_status: |set| counts(set.at("status"), &[]),
+    validate_status: |set| counts(set.at("status")),
     columns: &[
         NAME,
         column("Desired", Int("status.desiredNumberScheduled"), "How many nodes should run its pod.").integer(),

@@ -39,7 +39,8 @@ const READY: Heading = column("Ready", With(ready), "How many of the wanted pods
 const CONTROLLER_REVISION: Kind = Kind {
     validate: |revision| {
         revision.at("revision").at_least(0);
-        let data = revision.at("data").immutable().required();
+        let data = revision.at("data").immutable();
+        data.required_if(!data.is_set() && !data.is_update(), "");
         data.invalid_if(data.is_set() && !data.is_object(), "must be a JSON object");
     },
     columns: &[
@@ -65,7 +66,7 @@ fn controller(revision: &Value) -> String {
 
 /// Checks a workload's selector, and returns it if it can be evaluated.
 fn selector(spec: Check) -> Option<Selector> {
-    let given = spec.at("selector").required().then(meta::selector);
+    let given = spec.at("selector").then(meta::selector);
     given.invalid_if(given.is_blank(), "must not be empty");
     Selector::from_json(&given).ok()
 }
@@ -86,7 +87,7 @@ fn endless(template: Check) {
 }
 
 fn selected_template(spec: Check) {
-    spec.at("selector").immutable();
+    spec.at("selector").immutable().required();
     let Some(selector) = selector(spec) else {
         spec.at("selector").invalid("invalid label selector");
         return;
@@ -100,19 +101,13 @@ fn is_zero(amount: Check) -> bool {
     percentage(amount.str()).map_or(amount.number() == 0, |percent| percent == 0)
 }
 
-/// The counts in a status: none is negative, and of each pair in `order` the first is not above the second.
-fn counts(status: Check, order: &[(&'static str, &'static str)]) {
+/// No count in a status is negative.
+fn counts(status: Check) {
     status
         .value
         .members("")
         .filter(|(_, value)| value.is_number())
         .for_each(|(name, _)| _ = status.at(name).at_least(0));
-    for (part, whole) in order {
-        status
-            .at(part)
-            .or_zero()
-            .invalid_if(status.int(part) > status.int(whole), &format!("cannot be greater than status.{whole}"));
-    }
     let collisions = status.at("collisionCount");
     collisions.invalid_if(collisions.as_i64() < collisions.old.as_i64(), "cannot be decremented");
 }

@@ -41,7 +41,7 @@ pub(super) const DEPLOYMENT: Kind = Kind {
     // Its annotations are copied to its ReplicaSets, so the controller has work to do when they change.
     generation: &["spec", "metadata.annotations"],
     validate: deployment,
-    validate_status: status,
+    validate_status: |deployment| status(deployment, &["updatedReplicas"]),
     columns: &[
         NAME,
         READY,
@@ -64,9 +64,9 @@ pub(super) const REPLICA_SET: Kind = Kind {
     prepare: |set, _| pod::prepare_template(set, "spec.template"),
     generation: &["spec"],
     validate: |set| selected_template(replicas(set)),
-    validate_status: status,
+    validate_status: |set| status(set, &["fullyLabeledReplicas"]),
     columns: &[NAME, DESIRED, CURRENT, READY_COUNT, AGE, CONTAINERS, IMAGES, SELECTOR],
-    selectable: &[("status.replicas", Int("status.replicas"))],
+
     ..Kind::namespaced("ReplicaSet", "replicasets")
 };
 
@@ -101,6 +101,7 @@ pub(crate) const REPLICATION_CONTROLLER: Kind = Kind {
         IMAGES,
         column("Selector", Labels("spec.selector"), "The labels of its pods.").wide(),
     ],
+    selectable: &[("status.replicas", Int("status.replicas"))],
     habits: &[Habit::OrphansByDefault],
     ..REPLICA_SET
 };
@@ -144,9 +145,13 @@ fn deployment(deployment: Check) {
     }
 }
 
-pub(super) fn status(object: Check) {
-    let parts = ["updatedReplicas", "currentReplicas", "fullyLabeledReplicas", "readyReplicas", "availableReplicas"];
-    let order: Vec<_> =
-        parts.map(|part| (part, "replicas")).into_iter().chain([("availableReplicas", "readyReplicas")]).collect();
-    counts(object.at("status"), &order);
+/// A status in which the `own` counts of a kind, like the ready and available pods, are parts of all its pods.
+pub(super) fn status(object: Check, own: &[&'static str]) {
+    let status = object.at("status").then(counts);
+    let parts = own.iter().chain(&["readyReplicas", "availableReplicas"]).map(|part| (*part, "replicas"));
+    for (part, whole) in parts.chain([("availableReplicas", "readyReplicas")]) {
+        status
+            .at(part)
+            .invalid_if(status.int(part) > status.int(whole), &format!("cannot be greater than status.{whole}"));
+    }
 }

@@ -34,7 +34,7 @@ pub(super) const STATEFUL_SET: Kind = Kind {
     generation: &["spec"],
     metadata: Metadata::named(dns_label),
     validate,
-    validate_status: replicated::status,
+    validate_status: |set| replicated::status(set, &["currentReplicas", "updatedReplicas"]),
     columns: &[NAME, READY, AGE, CONTAINERS, IMAGES],
     ..Kind::namespaced("StatefulSet", "statefulsets")
 };
@@ -79,8 +79,9 @@ fn validate(set: Check) {
     for event in ["whenDeleted", "whenScaled"] {
         spec.at("persistentVolumeClaimRetentionPolicy").at(event).one_of(&["Retain", "Delete"]);
     }
-    spec.at("serviceName").is(dns_label);
-    spec.at("volumeClaimTemplates").each(|claim| claim::check_spec(claim.at("spec")));
+    spec.at("serviceName").optional().is(dns_label);
+    spec.at("selector").required();
+    spec.at("volumeClaimTemplates").when(!set.is_update()).each(|claim| claim::check_spec(claim.at("spec")));
 
     match selector(spec) {
         Some(selector) => {

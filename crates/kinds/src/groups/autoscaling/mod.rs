@@ -81,7 +81,12 @@ fn validate(scaler: Check) {
     let version = target.at("apiVersion");
     let lacks_group = !version.str().contains('/') && target["kind"] != "ReplicationController";
     version.invalid_if(lacks_group && target.value != target.old, "apiVersion must specify API group");
-    spec.at("metrics").each(metric);
+    let metrics = spec.at("metrics").each(metric);
+    let works_without_pods = metrics.items().any(|metric| ["Object", "External"].contains(&metric.text("type")));
+    metrics.forbidden_if(
+        spec["minReplicas"] == 0 && !works_without_pods,
+        "scaling to zero needs an Object or External metric",
+    );
     for rules in
         ["behavior.scaleUp", "behavior.scaleDown"].map(|path| spec.at(path)).into_iter().filter(|rules| rules.is_set())
     {

@@ -74,15 +74,16 @@ fn status_names(field: &str) -> Names {
     }
 }
 
+/// The defaults are those of `v2`.
 pub(super) fn default(scaler: &mut Value) {
-    scaler.fill("spec.minReplicas", 1);
+    *scaler = from_v2(to_v2(scaler.take()));
 }
 
 pub(super) fn from_v2(mut scaler: Value) -> Value {
     let is_cpu = |metric: &Value, path| metric.text("resource.name") == "cpu" && metric.at("resource").has(path);
     let (metrics, current) = (scaler.take_at("spec.metrics"), scaler.take_at("status.currentMetrics"));
     let mut others = metrics.list("").to_vec();
-    if let Some(index) = others.iter().position(|metric| is_cpu(metric, "target.averageUtilization")) {
+    if let Some(index) = others.iter().rposition(|metric| is_cpu(metric, "target.averageUtilization")) {
         scaler.set(
             "spec.targetCPUUtilizationPercentage",
             others.remove(index).take_at("resource.target.averageUtilization"),
@@ -111,10 +112,8 @@ pub(super) fn to_v2(mut scaler: Value) -> Value {
     let mut metrics: Vec<_> =
         typed_list(metrics, "MetricSpec").iter().map(|metric| metric_to_v2(metric, spec_names)).collect();
     let target = scaler.take_at("spec.targetCPUUtilizationPercentage");
-    if !target.is_null() || metrics.is_empty() {
-        metrics.push(cpu_metric(&target.as_i64().unwrap_or(80).into()));
-    }
-    scaler.set("spec.metrics", metrics);
+    metrics.extend((!target.is_null()).then(|| cpu_metric(&target)));
+    scaler.set("spec.metrics", (!metrics.is_empty()).then_some(metrics));
 
     let mut current: Vec<_> =
         typed_list(current, "MetricStatus").iter().map(|metric| metric_to_v2(metric, status_names)).collect();
@@ -128,6 +127,7 @@ pub(super) fn to_v2(mut scaler: Value) -> Value {
         "spec.behavior",
         typed(uncapitalized(behavior), "v2.HorizontalPodAutoscalerBehavior").filter(|behavior| *behavior != json!({})),
     );
+    super::default(&mut scaler);
     converted(scaler, "autoscaling/v2", KIND)
 }
 

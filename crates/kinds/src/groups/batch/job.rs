@@ -11,7 +11,7 @@ use crate::{
     groups::apps::{CONTAINERS, IMAGES, SELECTOR, replicated::name_suits_pods, selects},
     kind::{ALL, Habit, Kind, STATUS},
     meta, pod,
-    syntax::dns_label,
+    syntax::{dns_label, label_value},
     table::{
         AGE,
         Cell::{Int, Timed, With},
@@ -60,15 +60,20 @@ fn default(job: &mut Value) {
         spec.fill("podReplacementPolicy", if spec.has("podFailurePolicy") { "Failed" } else { "TerminatingOrFailed" });
         job_spec::default(spec);
     });
-    job.fill("metadata.labels", job.at("spec.template.metadata.labels").clone());
 }
 
 fn prepare(job: &mut Value, write: &Write) {
     pod::prepare_template(job, "spec.template");
-    if write.old.is_some() || job.flag("spec.manualSelector") {
-        return;
+    if write.old.is_none() && !job.flag("spec.manualSelector") {
+        generate_selector(job);
     }
-    let has_no_labels_of_its_own = job.at("metadata.labels") == job.at("spec.template.metadata.labels");
+    // A name that is no label value would only be reported twice.
+    if label_value(job.text("metadata.name")).is_ok() {
+        job.fill("metadata.labels", job.at("spec.template.metadata.labels").clone());
+    }
+}
+
+fn generate_selector(job: &mut Value) {
     for (label, field) in POD_LABELS {
         let value = job.at("metadata").text(field).into();
         if job.at("spec.template.metadata.labels").get(label).is_none() {
@@ -77,9 +82,6 @@ fn prepare(job: &mut Value, write: &Write) {
     }
     if job.at("spec.selector.matchLabels").get(UID_LABEL).is_none() {
         job["spec"]["selector"]["matchLabels"][UID_LABEL] = job.text("metadata.uid").into();
-    }
-    if has_no_labels_of_its_own {
-        job.set("metadata.labels", job.at("spec.template.metadata.labels").clone());
     }
 }
 
@@ -90,7 +92,7 @@ fn validate(job: Check) {
     let selector = spec.at("selector").immutable().required().then(meta::selector);
     if let Ok(parsed) = Selector::from_json(&selector) {
         selects(&parsed, spec.at("template"));
-        if !spec.flag("manualSelector") && !job.is_update() {
+        if selector.is_set() && !spec.flag("manualSelector") {
             generated_selector(job, &parsed);
         }
     }
@@ -107,7 +109,11 @@ fn generated_selector(job: Check, selector: &Selector) {
     let (labels, mut expected) = (job.at("spec.template.metadata.labels"), json!({}));
     for (label, field) in POD_LABELS {
         expected[label] = job["metadata"].text(field).into();
-        labels.key(label).invalid_if(labels[label] != expected[label], &format!("must be the Job's {field}"));
+        // A Job from before the labels with a domain need not have them.
+        let value = labels.key(label);
+        if value.is_set() || !label.contains('/') || !value.is_update() || !value.old.is_null() {
+            value.required().when(*value != expected[label]).unwanted(&format!("must be the Job's {field}"));
+        }
     }
     job.at("spec.selector")
         .invalid_if(!selector.matches_with(|key| expected[key].as_str()), "`selector` not auto-generated");
@@ -162,7 +168,14 @@ fn validate_status(job: Check) {
         count.invalid_if(count.number() < count.old.int(""), "cannot decrease");
     }
     let (start, end) = (status.at("startTime"), status.at("completionTime"));
-    end.invalid_if(end.is_changed() && !end.old.is_null(), "field is immutable");
+    end.when(!end.old.is_null() && end.is_changed()).unwanted("field is immutable");
+    for list in ["completedIndexes", "failedIndexes"].map(|list| status.at(list)) {
+        let is_malformed = job_spec::count_indexes(list.str(), job.int("spec.completions")).is_none();
+        list.invalid_if(
+            list.is_changed() && is_malformed,
+            "must be increasing indexes and ranges below completions, such as 0,2-4",
+        );
+    }
     start.fail_if(
         start.is_changed() && !start.old.is_null() && !job.flag("spec.suspend"),
         Problem::Required,
@@ -180,7 +193,7 @@ fn ending(job: Check) {
     fn is_over(job: &Value) -> bool {
         is(job, "Complete") || is(job, "Failed")
     }
-    const RULES: [Rule; 11] = [
+    const RULES: [Rule; 10] = [
         (
             "conditions",
             |job| is(job, "Complete") && (is(job, "Failed") || is(job, "FailureTarget")),
@@ -203,15 +216,14 @@ fn ending(job: Check) {
         ),
         (
             "completionTime",
-            |job| job.has("status.completionTime") != is(job, "Complete"),
-            "must be set exactly when the Job is Complete",
+            |job| job.has("status.completionTime") && !is(job, "Complete"),
+            "is only for a Complete Job",
         ),
         (
             "completionTime",
             |job| job.has("status.completionTime") && job.time("status.completionTime") < job.time("status.startTime"),
             "must not be before startTime",
         ),
-        ("startTime", |job| is_over(job) && !job.has("status.startTime"), "is required for a finished Job"),
         ("active", |job| is_over(job) && job.int("status.active") > 0, "must be 0 for a finished Job"),
         ("terminating", |job| is_over(job) && job.int("status.terminating") > 0, "must be 0 for a finished Job"),
         ("ready", |job| job.int("status.ready") > job.int("status.active"), "cannot be more than active"),
@@ -224,6 +236,9 @@ fn ending(job: Check) {
     for (field, is_broken, detail) in RULES {
         job.at("status").at(field).invalid_if(is_broken(job.value) && !is_broken(job.old), detail);
     }
+    job.at("status.startTime").required_if(is_over(&job) && !job.has("status.startTime"), "for a finished Job");
+    job.at("status.completionTime")
+        .required_if(is(&job, "Complete") && !job.has("status.completionTime"), "for a Complete Job");
     let is_undone = ["Complete", "Failed", "FailureTarget", "SuccessCriteriaMet"]
         .iter()
         .any(|end| is(job.old, end) && !is(job.value, end));

@@ -34,12 +34,12 @@ pub(super) fn check(spec: Check) {
     spec.at("managedBy").max_bytes(63).then(|name| _ = name.required().is(domain_prefixed_path));
     let per_index = spec.at("backoffLimitPerIndex");
     per_index.required_if(spec.has("maxFailedIndexes") && !per_index.is_set(), "when maxFailedIndexes is specified");
-    if spec.at("completionMode").one_of(&["NonIndexed", "Indexed"]).str() == "Indexed" {
-        indexed(spec);
-    } else {
-        for field in ["backoffLimitPerIndex", "maxFailedIndexes", "successPolicy"] {
-            spec.at(field).unwanted("requires indexed completion mode");
-        }
+    match spec.at("completionMode").one_of(&["NonIndexed", "Indexed"]).as_str() {
+        Some("Indexed") => indexed(spec),
+        Some("NonIndexed") | None => ["backoffLimitPerIndex", "maxFailedIndexes", "successPolicy"]
+            .iter()
+            .for_each(|field| _ = spec.at(field).unwanted("requires indexed completion mode")),
+        Some(_) => _ = spec.at("successPolicy").unwanted("requires indexed completion mode"),
     }
     let rules = spec.at("podFailurePolicy.rules").max_items(20);
     let containers =
@@ -83,7 +83,7 @@ fn indexed(spec: Check) {
 }
 
 /// How many indexes a list such as `0,2-4` holds, if it is well formed.
-fn count_indexes(list: &str, completions: i64) -> Option<i64> {
+pub(super) fn count_indexes(list: &str, completions: i64) -> Option<i64> {
     let (mut next, mut count) = (0, 0);
     for interval in list.split(',').filter(|_| !list.is_empty()) {
         let (first, last): (i64, i64) = match interval.split_once('-') {

@@ -8,7 +8,7 @@ use crate::{
     kind::{Habit, Kind, STATUS},
     meta,
     pod::warnings::fractional_bytes,
-    syntax::{dns_label, dns_subdomain},
+    syntax::{dns_label, dns_subdomain, qualified_name},
     table::{AGE, Cell::*, NAME, UNSET, column, join, or},
     value::{Edit, Read},
 };
@@ -126,7 +126,7 @@ fn validate(claim: Check) {
     for (field, may_change) in [
         ("volumeName", !spec.old.has("volumeName")),
         ("storageClassName", adopts_class),
-        ("resources.requests.storage", is_bound),
+        ("resources.requests.storage", is_bound && spec.has("resources.requests")),
         ("volumeAttributesClassName", is_bound),
     ] {
         if may_change {
@@ -160,7 +160,9 @@ fn validate_status(claim: Check) {
         claim.at(list).entries().for_each(|(_, amount)| _ = amount.amount_not_negative());
     }
     let statuses = claim.at("status.allocatedResourceStatuses");
-    statuses.entries().for_each(|(_, status)| _ = status.shown_at(statuses).one_of(RESIZING));
+    statuses
+        .entries()
+        .for_each(|(name, status)| _ = status.shown_at(statuses).holds(name, qualified_name).one_of(RESIZING));
 }
 
 pub(super) fn phase(object: &Value) -> String {

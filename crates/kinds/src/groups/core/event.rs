@@ -17,7 +17,7 @@ use crate::{
 pub(crate) const EVENT: Kind = Kind {
     short_names: &["ev"],
     metadata: Metadata::with_bare_finalizers(path_segment),
-    validate,
+    validate: |event| validate(event, "reportingComponent"),
     columns: &[
         column("Last Seen", Timed(last_seen), "How long ago it last happened."),
         column("Type", Text("type"), "Normal or Warning."),
@@ -48,8 +48,8 @@ pub(crate) const EVENT: Kind = Kind {
     ..Kind::namespaced("Event", "events")
 };
 
-/// An event with an `eventTime` is of the newer sort, and must say more.
-pub(crate) fn validate(event: Check) {
+/// An event with an `eventTime` is of the newer sort, and must say more. `reporter` is the API group's name for who sent it.
+pub(crate) fn validate(event: Check, reporter: &'static str) {
     let (about, home) = (event.at("involvedObject.namespace"), event.value.text("metadata.namespace"));
     let is_at_home = match (about.str(), event.has("eventTime")) {
         ("", is_new) => home == "default" || is_new && home == "kube-system",
@@ -57,8 +57,8 @@ pub(crate) fn validate(event: Check) {
     };
     about.or_zero().invalid_if(!is_at_home, "does not match event.namespace");
     if event.has("eventTime") {
-        event.require(&["reportingComponent", "reportingInstance", "action", "reason"]);
-        event.at("reportingComponent").is(qualified_name);
+        event.require(&["reportingInstance", "action", "reason"]);
+        event.at_as("reportingComponent", reporter).is(qualified_name).required();
         for (field, most) in [("reportingInstance", 128), ("action", 128), ("reason", 128), ("message", 1024)] {
             event.at(field).invalid_if(event.text(field).len() > most, &format!("can have at most {most} characters"));
         }

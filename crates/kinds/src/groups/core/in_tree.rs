@@ -30,6 +30,11 @@ fn unmounted<'a>(source: Check<'a>, required: &[&'static str]) -> Check<'a> {
     source.warn("Coracle cannot mount this type of volume; use a CSI driver").require(required)
 }
 
+/// A type that Kubernetes itself has dropped or is dropping.
+fn retired<'a>(source: Check<'a>, required: &[&'static str]) -> Check<'a> {
+    source.warn("is deprecated, and cannot be mounted; use a CSI driver").require(required)
+}
+
 pub(crate) fn aws(source: Check) {
     unmounted(source, &["volumeID"]).at("partition").within(0..=255);
 }
@@ -46,7 +51,7 @@ pub(crate) fn azure_file(source: Check) {
 }
 
 pub(crate) fn cephfs(source: Check) {
-    unmounted(source, &["monitors"]);
+    retired(source, &["monitors"]);
 }
 
 pub(crate) fn cinder(source: Check) {
@@ -72,7 +77,7 @@ pub(crate) fn flex(source: Check) {
 }
 
 pub(crate) fn flocker(source: Check) {
-    let names = unmounted(source, &[]).count(&["datasetName", "datasetUUID"]);
+    let names = retired(source, &[]).count(&["datasetName", "datasetUUID"]);
     source
         .required_if(names == 0, "one of datasetName and datasetUUID is required")
         .invalid_if(names == 2, "may not have both datasetName and datasetUUID");
@@ -80,15 +85,15 @@ pub(crate) fn flocker(source: Check) {
 }
 
 pub(crate) fn gce(source: Check) {
-    unmounted(source, &["pdName"]).at("partition").within(0..=255);
+    unmounted(source.renamed("persistentDisk"), &["pdName"]).at("partition").within(0..=255);
 }
 
 pub(crate) fn git_repo(source: Check) {
-    unmounted(source, &["repository"]).at("directory").is(descending_path);
+    retired(source, &["repository"]).at("directory").is(descending_path);
 }
 
 pub(crate) fn glusterfs(source: Check) {
-    unmounted(source, &["endpoints", "path"]).at("endpointsNamespace").is(dns_label);
+    retired(source, &["endpoints", "path"]).at("endpointsNamespace").is(dns_label);
 }
 
 pub(crate) fn iscsi(source: Check) {
@@ -110,7 +115,7 @@ pub(crate) fn nfs(source: Check) {
 }
 
 pub(crate) fn photon(source: Check) {
-    unmounted(source, &["pdID"]);
+    retired(source, &["pdID"]);
 }
 
 pub(crate) fn portworx(source: Check) {
@@ -121,19 +126,19 @@ pub(crate) fn quobyte(source: Check) {
     let pairs = |list: &str| {
         ensure(list.split(',').all(|pair| pair.contains(':')), "must be host:port pairs, separated by commas")
     };
-    unmounted(source, &["volume"]).at("registry").required().is(pairs);
+    retired(source, &["volume"]).at("registry").required().is(pairs);
 }
 
 pub(crate) fn rbd(source: Check) {
-    unmounted(source, &["monitors", "image"]);
+    retired(source, &["monitors", "image"]);
 }
 
 pub(crate) fn scale_io(source: Check) {
-    unmounted(source, &["gateway", "system", "volumeName"]);
+    retired(source, &["gateway", "system", "volumeName"]);
 }
 
 pub(crate) fn storage_os(source: Check) {
-    unmounted(source, &[]).at("volumeName").required().is(dns_label);
+    retired(source, &[]).at("volumeName").required().is(dns_label);
     source.at("volumeNamespace").is(dns_label);
     source.at("secretRef").then(|secret| _ = secret.require(&["name"]));
 }

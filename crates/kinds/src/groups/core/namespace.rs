@@ -24,7 +24,9 @@ pub(super) const NAMESPACE: Kind = Kind {
     prepare,
     metadata: Metadata::named(dns_label),
     validate: |namespace| {
-        for finalizer in namespace.at("spec.finalizers").unindexed() {
+        let list = namespace.at("spec.finalizers");
+        for finalizer in list.items() {
+            let finalizer = if namespace.is_update() { finalizer } else { finalizer.shown_at(list) };
             finalizer.is(|name| qualified_name(name).and(finalizer_with_domain(name)));
         }
     },

@@ -75,7 +75,7 @@ fn validate(node: Check) {
             compute::amount(name, amount.shown_at(node.at("status").at(shown).at(name)));
         }
     }
-    let ranges = node.at("spec.podCIDRs").distinct("").each(|range| _ = range.is(cidr));
+    let ranges = node.at("spec.podCIDRs").each(|range| _ = range.is(cidr));
     let families: BTreeSet<_> = ranges.texts("").filter_map(parse_cidr).map(|range| range.addr().is_ipv4()).collect();
     ranges.invalid_if(ranges.len() > families.len().max(1), "may specify no more than one CIDR for each IP family");
 
@@ -84,7 +84,8 @@ fn validate(node: Check) {
     }
     node.at("spec.externalID").frozen().warn("is deprecated, and has no effect");
     let mut seen = BTreeSet::new();
-    for address in node.at("status.addresses").when(node.is_update()).items() {
+    let addresses = node.at("status.addresses");
+    for address in addresses.when(addresses.is_changed()).items() {
         address.fail_if(
             !seen.insert((address.value.text("type"), address.value.text("address"))),
             Problem::Duplicate,

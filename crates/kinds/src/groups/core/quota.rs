@@ -105,12 +105,16 @@ fn amounts(list: Check) {
 fn quota(quota: Check) {
     let spec = quota.at("spec");
     amounts(spec.at("hard"));
-    let (scopes, expressions) = (spec.at("scopes").immutable(), spec.at("scopeSelector.matchExpressions"));
-    scopes.unindexed().for_each(|name| scope(name, &spec));
-    exclusive(scopes, scopes.texts("").collect());
+    let (scopes, expressions) = (spec.at("scopes"), spec.at("scopeSelector.matchExpressions"));
+    let [now, before] = [scopes.value, scopes.old].map(|list| list.texts("").collect::<BTreeSet<_>>());
+    scopes.invalid_if(quota.is_update() && now != before, "field is immutable");
+    let names = spec.value.members("hard").map(|(name, _)| name.as_str());
+    let standard: Vec<_> = names.filter(|name| !name.contains('/') && compute::quota_name(name).is_ok()).collect();
+    scopes.unindexed().for_each(|name| scope(name, &standard));
+    exclusive(scopes, now);
     for expression in expressions.unindexed() {
         let (name, values) = (expression.at("scopeName"), expression.at("values"));
-        scope(name, &spec);
+        scope(name, &standard);
         let operator = expression.at("operator");
         operator.invalid_if(
             POD_SCOPES.contains(&name.str()) && operator.str() != "Exists",
@@ -126,7 +130,7 @@ fn quota(quota: Check) {
 }
 
 /// A scope must be one that can apply to each of the quota's standard resources.
-fn scope(scope: Check, spec: &Value) {
+fn scope(scope: Check, standard: &[&str]) {
     scope.invalid_if(!POD_SCOPES.contains(&scope.str()) && !CLASS_SCOPES.contains(&scope.str()), "unsupported scope");
     let applies = |name: &str| match scope.str() {
         "BestEffort" => name == "pods",
@@ -135,11 +139,7 @@ fn scope(scope: Check, spec: &Value) {
             ["pods", "cpu", "memory", "limits.cpu", "limits.memory", "requests.cpu", "requests.memory"].contains(&name)
         }
     };
-    let mut standard = spec
-        .members("hard")
-        .map(|(name, _)| name)
-        .filter(|name| !name.contains('/') && compute::quota_name(name).is_ok());
-    scope.invalid_if(standard.any(|name| !applies(name)), "unsupported scope applied to resource");
+    scope.invalid_if(standard.iter().any(|name| !applies(name)), "unsupported scope applied to resource");
 }
 
 fn exclusive(place: Check, scopes: BTreeSet<&str>) {

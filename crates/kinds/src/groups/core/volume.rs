@@ -9,7 +9,7 @@ use crate::{
     check::{Check, Rules},
     kind::{Habit, Kind, STATUS},
     pod::{scheduling, volumes::host_path, warnings},
-    syntax::{dns_label, dns_subdomain, driver_name, no_backsteps},
+    syntax::{dns_label, dns_subdomain, no_backsteps},
     table::{AGE, Cell::*, NAME, UNSET, column, or},
     value::{Edit, Read},
 };
@@ -99,7 +99,7 @@ fn validate(volume: Check) {
         Problem::NotSupported,
         "supported values: \"storage\"",
     );
-    capacity.entries().for_each(|(_, amount)| warnings::fractional_bytes(amount.amount_positive()));
+    capacity.entries().for_each(|(_, amount)| _ = amount.amount_positive());
     let policy = spec.at("persistentVolumeReclaimPolicy").one_of(&["Delete", "Recycle", "Retain"]);
     policy.warn_if(policy.str() == "Recycle", "Recycle is deprecated; provision volumes dynamically");
     let is_root =
@@ -118,7 +118,7 @@ fn validate(volume: Check) {
         spec.at("nodeAffinity").then(|affinity| _ = affinity.at("required").required().then(scheduling::node_selector));
     affinity.at("required.nodeSelectorTerms").each(warnings::node_term);
     affinity.required_if(spec.has("local") && !affinity.is_set(), "a local volume needs a node affinity");
-    if !affinity.old.is_null() {
+    if !affinity.old.is_null() && with_current_labels(affinity.old) != with_current_labels(affinity.value) {
         affinity.shown_at(volume.at("nodeAffinity")).immutable();
     }
     if spec.is_update() {
@@ -132,14 +132,29 @@ fn validate(volume: Check) {
     }
 }
 
+/// A volume's affinity may trade a deprecated label for its successor.
+fn with_current_labels(affinity: &Value) -> Value {
+    let mut affinity = affinity.clone();
+    affinity.each("required.nodeSelectorTerms.*.matchExpressions.*.key", &mut |key| {
+        if let Some(current) = warnings::successor(key.text("")) {
+            *key = current.into();
+        }
+    });
+    affinity
+}
+
 /// What a PersistentVolume has in common with the volume that a VolumeAttachment may describe itself.
 pub(crate) fn source(spec: Check) {
     claim::access_modes(spec.at("accessModes"));
-    spec.required_if(!spec.choose("volume type", SOURCES), "must specify a volume type");
+    // Upstream lets a flexVolume stand beside a source that comes before it.
+    let first = SOURCES.iter().map(|(name, _)| *name).find(|name| spec.has(name));
+    let sources: Vec<_> =
+        SOURCES.iter().copied().filter(|(name, _)| *name != "flexVolume" || first == Some(name)).collect();
+    spec.required_if(!spec.choose("volume type", &sources), "must specify a volume type");
 }
 
 fn csi(source: Check) {
-    source.require(&["volumeHandle"]).at("driver").required().max_bytes(63).is(driver_name);
+    source.require(&["volumeHandle"]).at("driver").driver();
     for secret in
         ["controllerPublishSecretRef", "controllerExpandSecretRef", "nodePublishSecretRef", "nodeExpandSecretRef"]
     {

@@ -28,7 +28,7 @@ const IP_ADDRESS: Kind = Kind {
             parent.at("namespace").is(path_segment);
         });
     },
-    columns: &[NAME, column("ParentRef", With(parent), "What the address belongs to."), AGE],
+    columns: &[NAME, column("ParentRef", With(parent), "What the address belongs to.")],
     ..Kind::cluster_wide("IPAddress", "ipaddresses")
 };
 
@@ -48,20 +48,20 @@ fn parent(address: &Value) -> String {
 }
 
 fn service_cidr(object: Check) {
-    let ranges = object.at("spec.cidrs").required();
-    if ranges.len() > 2 {
+    let ranges = object.at("spec.cidrs");
+    if ranges.len() < ranges.old.list("").len() {
+        ranges.immutable();
+        return;
+    }
+    if ranges.required().len() > 2 {
         ranges.invalid("may only hold up to 2 values");
         return;
     }
     let families: Vec<_> = ranges.texts("").filter_map(parse_cidr).map(|range| range.addr().is_ipv4()).collect();
-    ranges.invalid_if(
-        ranges.len() == 2 && !matches!(families[..], [a, b] if a != b),
-        "may specify no more than one range for each IP family",
-    );
+    ranges
+        .invalid_if(matches!(families[..], [a, b] if a == b), "may specify no more than one range for each IP family");
     // A second family may be added, and nothing else changed.
-    if ranges.len() < ranges.old.list("").len() {
-        ranges.immutable();
-    }
+
     ranges.each(|range| {
         _ = range.is(canonical_cidr).invalid_if(range.is_changed() && !range.old.is_null(), "field is immutable")
     });

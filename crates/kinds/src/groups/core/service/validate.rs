@@ -14,7 +14,7 @@ use crate::{
 pub(super) fn service(service: Check) {
     let spec = service.at("spec");
     // As upstream, nothing else is looked at until the addresses make sense.
-    if spec["type"] != "ExternalName" && !(spec.passes(addresses) && spec.passes(families)) {
+    if spec["type"] != "ExternalName" && !(spec.passes_first(addresses) && spec.passes_first(families)) {
         return;
     }
     spec.at("type").one_of(&["ClusterIP", "ExternalName", "LoadBalancer", "NodePort"]);
@@ -60,9 +60,9 @@ fn addresses(spec: Check) {
             "None" if index == 0 => list.invalid_if(list.len() > 1, "'None' must be the first and only value"),
             _ => address.is(ip),
         };
-        let family = parse_ip(address.str()).map(|address| if address.is_ipv4() { "IPv4" } else { "IPv6" });
+        let other_family = parse_ip(address.str()).map(|address| if address.is_ipv4() { "IPv6" } else { "IPv4" });
         address.invalid_if(
-            family.is_some_and(|family| spec["ipFamilies"][index] != family),
+            other_family.is_some_and(|other| spec["ipFamilies"][index] == other),
             "is not of the family in `ipFamilies`",
         );
     }
@@ -75,7 +75,11 @@ fn families(spec: Check) {
     policy.invalid_if(policy.str() == "SingleStack" && families.len() > 1, "must be dual-stack for two families");
     if !is_headless(&spec) || spec.has("selector") {
         policy.invalid_if(policy.str() == "RequireDualStack", "this cluster is not configured for dual-stack services");
-        families.each(|family| _ = family.invalid_if(family.str() != "IPv4", "not configured on this cluster"));
+        for (index, family) in families.items().enumerate() {
+            let address = spec.at("clusterIPs").item(index);
+            let culprit = if parse_ip(address.str()).is_some() { address } else { family };
+            culprit.invalid_if(family.str() != "IPv4", "IPv6 is not configured on this cluster");
+        }
     }
 }
 
@@ -101,7 +105,7 @@ fn ports(spec: Check) {
         protocol.when(protocol.str() == "SCTP").no_effect();
         port.fail_if(!ports.insert((protocol.str(), port.int("port"))), Problem::Duplicate, "");
         port.at("nodePort").then(|node_port| {
-            node_port.port().forbidden_if(spec["type"] == "ClusterIP", "may not be used when `type` is 'ClusterIP'");
+            node_port.forbidden_if(spec["type"] == "ClusterIP", "may not be used when `type` is 'ClusterIP'");
             node_port.fail_if(!node_ports.insert((protocol.str(), node_port.number())), Problem::Duplicate, "");
         });
     }
@@ -116,8 +120,8 @@ fn external_traffic(spec: Check) {
     };
     if !has_health_check(&spec) {
         health.unwanted("may only be set when `type` is 'LoadBalancer' and `externalTrafficPolicy` is 'Local'");
-    } else if has_health_check(spec.old) {
-        health.frozen();
+    } else {
+        health.port().forbidden_if(has_health_check(spec.old) && health.is_changed(), "field is immutable");
     }
 }
 

@@ -3,17 +3,18 @@
 //! A [`Check`] knows its value, its path, and the value at the same place in the stored object. A rule passes over a
 //! value that is absent, unless it says otherwise, and returns the cursor so that rules chain.
 
+mod rules;
+
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeSet,
     fmt::Display,
-    ops::{Deref, RangeInclusive},
+    ops::Deref,
 };
 
-use coracle_api::{excerpt, quantity::Quantity};
+use coracle_api::excerpt;
 use serde_json::Value;
 
-use crate::{FieldError, Problem, Report, Write, syntax::Syntax, value::Read};
+use crate::{FieldError, Problem, Report, Write, value::Read};
 
 /// The most errors, and the most warnings, that one object gets.
 const MAX_FINDINGS: usize = 1000;
@@ -119,7 +120,13 @@ impl<'a> Check<'a> {
         errors.set(walk.errors.get());
     }
 
-    pub fn path(self) -> String {
+    /// This value, with its errors reported under another name in the same parent.
+    pub fn renamed(self, name: &'a str) -> Self {
+        let parent = self.step.and_then(|step| self.walk.steps.borrow()[step].0);
+        self.step(parent, Step::Field(name), self.value, self.old)
+    }
+
+    fn path(self) -> String {
         let steps = self.walk.steps.borrow();
         let trail: Vec<_> = std::iter::successors(self.step, |&at| steps[at].0).collect();
         let spelled = trail.iter().rev().map(|&at| match steps[at] {
@@ -206,13 +213,19 @@ impl<'a> Check<'a> {
         rules(self);
         self.walk.errors.get() == before
     }
+
+    /// Like [`Check::passes`], but what `rules` find takes the place of all that was found before.
+    pub fn passes_first(self, rules: impl FnOnce(Self)) -> bool {
+        let earlier = self.walk.report.take();
+        self.passes(rules).then(|| self.walk.report.replace(earlier)).is_some()
+    }
 }
 
 /// Reporting, whether the value is present or not.
 impl Check<'_> {
     pub fn fail(self, problem: Problem, detail: impl Display) -> Self {
         self.walk.errors.set(self.walk.errors.get() + 1);
-        if self.walk.errors.get() <= MAX_FINDINGS {
+        if self.walk.report.borrow().errors.len() < MAX_FINDINGS {
             let shown = match (problem, self.value) {
                 (Problem::Required | Problem::Forbidden | Problem::TooLong, _) => None,
                 (_, Value::String(text)) => Some(excerpt(text).into()),
@@ -270,120 +283,5 @@ impl Check<'_> {
     /// Like [`Check::immutable`], where upstream calls the change forbidden.
     pub fn frozen(self) -> Self {
         self.forbidden_if(self.is_changed(), "field is immutable")
-    }
-}
-
-/// Rules for a value that is present.
-impl<'a> Check<'a> {
-    pub fn forbidden(self, detail: &str) -> Self {
-        self.forbidden_if(self.is_set(), detail)
-    }
-
-    /// Like [`Check::forbidden`], where upstream calls the value invalid.
-    pub fn unwanted(self, detail: &str) -> Self {
-        self.invalid_if(self.is_set(), detail)
-    }
-
-    pub fn warn(self, text: &str) -> Self {
-        self.warn_if(self.is_set(), text)
-    }
-
-    /// Warns of what Coracle stores and never acts on.
-    pub fn no_effect(self) -> Self {
-        self.warn("accepted, but has no effect in Coracle")
-    }
-
-    pub fn is(self, syntax: Syntax) -> Self {
-        match self.is_set().then(|| syntax(self.str())) {
-            Some(Err(problem)) => self.invalid(problem),
-            _ => self,
-        }
-    }
-
-    /// Checks text that is reported here but is not the value, such as the key of a map.
-    pub fn holds(self, text: &str, syntax: Syntax) -> Self {
-        if let Err(problem) = syntax(text) {
-            self.when(false).invalid(format_args!("{:?}: {problem}", excerpt(text)));
-        }
-        self
-    }
-
-    pub fn one_of(self, values: &[&str]) -> Self {
-        if self.is_set() && !values.contains(&self.str()) {
-            self.fail(Problem::NotSupported, format_args!("supported values: \"{}\"", values.join("\", \"")));
-        }
-        self
-    }
-
-    /// Like [`Check::one_of`], where upstream calls another value invalid.
-    pub fn among(self, values: &[&str]) -> Self {
-        if self.is_set() && !values.contains(&self.str()) {
-            self.invalid(format_args!("must be one of {}", values.join(", ")));
-        }
-        self
-    }
-
-    pub fn within(self, range: RangeInclusive<i64>) -> Self {
-        if self.is_set() && !range.contains(&self.number()) {
-            self.invalid(format_args!("must be between {} and {}, inclusive", range.start(), range.end()));
-        }
-        self
-    }
-
-    pub fn at_least(self, least: i64) -> Self {
-        if self.is_set() && self.number() < least {
-            self.invalid(format_args!("must be greater than or equal to {least}"));
-        }
-        self
-    }
-
-    pub fn port(self) -> Self {
-        self.within(1..=65535)
-    }
-
-    pub fn amount_not_negative(self) -> Self {
-        self.invalid_if(self.quantity("").is_some_and(Quantity::is_negative), "must be greater than or equal to 0")
-    }
-
-    pub fn amount_positive(self) -> Self {
-        self.invalid_if(self.quantity("").is_some_and(|amount| amount <= Quantity::ZERO), "must be greater than zero")
-    }
-
-    pub fn max_bytes(self, most: usize) -> Self {
-        if self.str().len() > most {
-            self.fail(Problem::TooLong, format_args!("may not be more than {most} bytes"));
-        }
-        self
-    }
-
-    pub fn max_items(self, most: usize) -> Self {
-        if self.len() > most {
-            self.fail(Problem::TooMany, format_args!("{}: must have at most {most} items", self.len()));
-        }
-        self
-    }
-
-    /// A string must not be among those `seen` before, which it joins.
-    pub fn unique(self, seen: &mut BTreeSet<&'a str>) -> Self {
-        self.fail_if(self.is_set() && !seen.insert(self.str()), Problem::Duplicate, "")
-    }
-
-    /// No two items of a list may have the same string at `path`, which is empty for the items themselves.
-    pub fn distinct(self, path: &'a str) -> Self {
-        let mut seen = BTreeSet::new();
-        self.each(|item| _ = if path.is_empty() { item } else { item.at(path) }.optional().unique(&mut seen))
-    }
-
-    /// Checks the first of `choices` that is present, forbids the others, and tells whether there was one.
-    pub fn choose(self, what: &str, choices: &[(&'static str, Rules)]) -> bool {
-        let mut present = choices.iter().filter(|(name, _)| self.has(name));
-        let chosen = present.next().map(|(name, rules)| rules(self.at(name)));
-        present.for_each(|(name, _)| _ = self.at(name).forbidden(&format!("may not specify more than 1 {what}")));
-        chosen.is_some()
-    }
-
-    /// How many of `fields` are present.
-    pub fn count(self, fields: &[&str]) -> usize {
-        fields.iter().filter(|field| self.has(field)).count()
     }
 }
