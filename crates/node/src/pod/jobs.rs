@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::Instant;
+use tokio::time::{Duration, Instant, timeout};
 
 use super::memory::{Image, Memory, Subject};
 use super::plan::Job;
@@ -17,6 +17,9 @@ use crate::BoxError;
 use crate::backoff::pause_since;
 use crate::cri::{self, Cri};
 use crate::process::Process;
+
+/// How long the runtime may need to record an exit.
+const SETTLING: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Jobs {
@@ -134,14 +137,14 @@ async fn stop(target: &Target, id: String, deadline: Timestamp) -> Done {
     // The runtime counts nanoseconds in 64 bits.
     let seconds = target.context.clock.until(deadline).as_secs_f64().ceil().min(i32::MAX.into()) as i64;
     let cri = &target.context.runtime.cri;
-    match cri.stop_container(&id, seconds).await {
-        Err(error) if !error.is_not_found() => {
-            target.events().warning(None, "FailedKillPod", format!("error stopping a container: {error}"));
-            Done::Failed { subject: Subject::Stop(id), reason: "KillContainerError", message: error.to_string() }
-        }
-        // containerd answers early if the process had just ended by itself.
-        _ => await_end(None, || is_in(cri, &id, |state| state != cri::CONTAINER_EXITED)).await,
-    }
+    let stopped = cri.stop_container(&id, seconds).await;
+    // If the process has just ended by itself, containerd answers early, or with an error that means nothing.
+    let ended = await_end(None, || is_in(cri, &id, |state| state != cri::CONTAINER_EXITED));
+    let Err(error) = stopped else { return ended.await };
+    timeout(SETTLING, ended).await.unwrap_or_else(|_| {
+        target.events().warning(None, "FailedKillPod", format!("error stopping a container: {error}"));
+        Done::Failed { subject: Subject::Stop(id.clone()), reason: "KillContainerError", message: error.to_string() }
+    })
 }
 
 async fn probe(target: &Target, pod_ip: &str, id: String, name: &str, kind: ProbeKind, verdict: Option<bool>) -> Done {
