@@ -1,8 +1,8 @@
-//! The rules about a write that depend on other objects. They run in the order in which they stand here.
+//! The rules about a write that depend on other objects or on a controller. They run in the order in which they stand here.
 
 use coracle_store::{Action, Change};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::error::Error;
 use crate::verbs::Call;
@@ -10,9 +10,32 @@ use crate::verbs::Call;
 /// The namespaces that cannot be deleted.
 const IMMORTAL: [&str; 3] = ["default", "kube-system", "kube-public"];
 
-/// Admits a create (`old` is `None`) or an update. Returns what the commit must find unchanged for that to hold.
-pub fn write(call: &Call, old: Option<&Value>) -> Result<Vec<Change>, Error> {
-    Ok(Vec::from_iter(if old.is_none() && call.resource().namespaced { Some(open_namespace(call)?) } else { None }))
+/// Admits a new object, which it may add to. Returns what the commit must find unchanged for that to hold.
+pub fn create(call: &Call, new: &mut Value) -> Result<Vec<Change>, Error> {
+    let resource = call.resource();
+    let guard = resource.namespaced.then(|| open_namespace(call)).transpose()?;
+    // A controller takes each of these away again when its time has come.
+    match (&*resource.group, &*resource.kind) {
+        ("", "Node") => {
+            let taint = json!({"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"});
+            add(&mut new["spec"]["taints"], taint, |own, taint| {
+                own["key"] == taint["key"] && own["effect"] == taint["effect"]
+            });
+        }
+        ("storage.k8s.io", "VolumeAttributesClass") => {
+            add(&mut new["metadata"]["finalizers"], "kubernetes.io/vac-protection".into(), Value::eq);
+        }
+        _ => {}
+    }
+    Ok(Vec::from_iter(guard))
+}
+
+fn add(list: &mut Value, item: Value, is_same: fn(&Value, &Value) -> bool) {
+    match list {
+        Value::Array(items) if items.iter().any(|own| is_same(own, &item)) => {}
+        Value::Array(items) => items.push(item),
+        none => *none = json!([item]),
+    }
 }
 
 pub fn delete(call: &Call, object: &Value) -> Result<(), Error> {

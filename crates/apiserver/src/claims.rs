@@ -104,7 +104,9 @@ impl Claims {
                 format!("failed to allocate IP {asked}: {why}"),
             ));
         }
-        if asked.is_empty() && spec["type"] != "ExternalName" && spec["ipFamilies"][0] != "IPv6" {
+        // Validation refuses the other addresses and families, and says why.
+        let is_open = asked.is_empty() && spec["clusterIPs"][0].is_null() && spec["ipFamilies"][0] == "IPv4";
+        if is_open && spec["type"] != "ExternalName" {
             let reserved = ((usable.end() - usable.start()) / 16).clamp(16, 256);
             let number = pick(call, usable, reserved, |number| self.is_free(claim(number)));
             let address = Ipv4Addr::from_bits(number.ok_or_else(|| full("cluster IP"))?).to_string();

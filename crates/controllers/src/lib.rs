@@ -4,6 +4,7 @@
 //! touches. `plan` is pure: from cached objects and the time it makes a plan of writes. The
 //! [`engine`] carries out every controller's plans.
 
+mod attributes_class;
 mod deployment;
 mod endpoints;
 mod engine;
@@ -11,6 +12,7 @@ mod garbage;
 mod inventory;
 mod namespace;
 mod namespace_defaults;
+mod node_taints;
 mod object;
 mod ownership;
 mod pod_cidr;
@@ -48,6 +50,8 @@ pub async fn start(
     let mut engine = Engine::new(client, informers, clock, random);
     namespace_defaults::start(&mut engine, config.root_ca);
     pod_cidr::start(&mut engine, config.pod_cidr);
+    node_taints::start(&mut engine);
+    attributes_class::start(&mut engine);
     deployment::start(&mut engine);
     replica_set::start(&mut engine);
     endpoints::start(&mut engine);

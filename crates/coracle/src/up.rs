@@ -10,7 +10,7 @@ use coracle_client::{Clientset, InformerFactory, Key};
 use coracle_node::{Runtime, RuntimeConfig};
 use coracle_store::Sqlite;
 use futures::future::{OptionFuture, select_all};
-use k8s_openapi::api::core::v1::ServiceAccount;
+use k8s_openapi::api::core::v1::{Node, ServiceAccount};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -165,9 +165,17 @@ async fn start(
     }));
     let node = OptionFuture::from(node.map(async |(runtime, NodeHost { name, listener, .. })| {
         let (client, tls) = (client(&format!("system:node:{name}"), "kubelet")?, credentials.node(&name, address)?);
-        let config = coracle_node::Config { name, address: address.into() };
-        Ok(("node", coracle_node::start(config, runtime.await??, client, clock, listener, tls).await?))
+        let (key, config) = (Key::new("", &name), coracle_node::Config { name, address: address.into() });
+        let tasks = coracle_node::start(config, runtime.await??, client, clock, listener, tls).await?;
+        informers.informer::<Node>().wait_until(&key, |node| node.is_some_and(is_known_as_ready)).await;
+        Ok(("node", tasks))
     }));
     let (controllers, scheduler, proxy, node) = tokio::try_join!(biased; controllers, scheduler, async { proxy.await.transpose() }, async { node.await.transpose() })?;
     Ok([("API server", serving), controllers, scheduler].into_iter().chain(proxy).chain(node).collect())
+}
+
+/// Whether the scheduler will consider the node: the controllers lift its taint a moment after it turns Ready.
+fn is_known_as_ready(node: &Node) -> bool {
+    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+    !taints.any(|taint| taint.key == "node.kubernetes.io/not-ready" && taint.effect == "NoSchedule")
 }

@@ -11,11 +11,12 @@ mod watchers;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use coracle_kinds::Strategy;
 use coracle_store::{Backend, Feed, Record, Revision};
-use tokio::sync::watch;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 pub use self::collection::{Collection, Compacted, Event, Span, Watcher};
@@ -30,12 +31,14 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 pub struct Cache {
     pub backend: Box<dyn Backend>,
     collections: BTreeMap<String, Arc<Collection>>,
-    revision: watch::Sender<Revision>,
+    revision: AtomicU64,
+    /// Wakes its waiters in the order that they came. A `watch` channel would draw lots, and spoil a replay.
+    advanced: Notify,
 }
 
 impl Cache {
     pub fn new(backend: Box<dyn Backend>, revision: Revision) -> Self {
-        Self { backend, collections: BTreeMap::new(), revision: watch::Sender::new(revision) }
+        Self { backend, collections: BTreeMap::new(), revision: AtomicU64::new(revision), advanced: Notify::new() }
     }
 
     /// The collection of the keys that start with `prefix`, which is made if it is new.
@@ -67,7 +70,8 @@ impl Cache {
                 })?;
             }
             if let Some(last) = records.last() {
-                self.revision.send_replace(last.revision);
+                self.revision.store(last.revision, Ordering::SeqCst);
+                self.advanced.notify_waiters();
             }
             if now > swept + SWEEP_INTERVAL {
                 swept = now;
@@ -85,13 +89,16 @@ impl Cache {
     }
 
     pub fn revision(&self) -> Revision {
-        *self.revision.borrow()
+        self.revision.load(Ordering::SeqCst)
     }
 
     pub async fn reach(&self, revision: Revision) {
-        if self.revision() < revision {
-            // The sender is our own, so it cannot be gone.
-            let _ = self.revision.subscribe().wait_for(|&reached| reached >= revision).await;
+        while self.revision() < revision {
+            // Made before the second look, so that an advance in between is not missed.
+            let advanced = self.advanced.notified();
+            if self.revision() < revision {
+                advanced.await;
+            }
         }
     }
 

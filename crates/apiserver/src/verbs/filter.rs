@@ -21,7 +21,12 @@ impl Filter {
         for term in fields.terms {
             let field = match &*term.field {
                 "metadata.name" => Field::Name,
-                "metadata.namespace" => Field::Namespace,
+                // Upstream's cluster-scoped kinds take it only if they have no fields of their own.
+                "metadata.namespace"
+                    if call.resource().namespaced || call.resource().strategy.selectable_fields().is_empty() =>
+                {
+                    Field::Namespace
+                }
                 name => {
                     let position = call.resource().strategy.selectable_fields().iter().position(|own| own == name);
                     Field::Own(

@@ -137,7 +137,7 @@ pub async fn modify(call: &Call<'_>, may_create: bool, edit: &Edit<'_>) -> Resul
 fn admit(call: &Call, old: Option<&Stored>, new: &mut Value) -> Result<Vec<coracle_store::Change>, Error> {
     let (resource, old) = (call.resource(), old.map(|old| &old.value));
     set_system_metadata(call, old, new)?;
-    let mut others = admission::write(call, old)?;
+    let mut others = if old.is_none() { admission::create(call, new)? } else { Vec::new() };
     let write = call.circumstances(old);
     resource.prepare(new, &write).iter().for_each(|warning| call.warnings.add(warning));
     others.extend(call.server.claims.allocate(call, old, new)?);
