@@ -88,7 +88,7 @@ fn http_get(action: &mut Value) {
 }
 
 /// Whether a well-formed reference has the tag `latest`, or neither a tag nor a digest.
-pub(super) fn is_latest(image: &str) -> bool {
+fn is_latest(image: &str) -> bool {
     let (name, digest) = image.split_once('@').map_or((image, None), |(name, digest)| (name, Some(digest)));
     let path = name.split_once('/').map_or(name, |(_, path)| path);
     let (repository, tag) = path.split_once(':').map_or((path, None), |(repository, tag)| (repository, Some(tag)));

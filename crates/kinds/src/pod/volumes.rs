@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::defaults::is_latest;
 use crate::{
     Problem,
     check::{Check, Rules},
@@ -64,7 +63,7 @@ pub(super) fn default(volume: &mut Value) {
     volume.fill("downwardAPI.items.*.fieldRef.apiVersion", "v1");
     volume.fill("projected.sources.*.downwardAPI.items.*.fieldRef.apiVersion", "v1");
     volume.fill("projected.sources.*.serviceAccountToken.expirationSeconds", 3600);
-    volume.fill("image.pullPolicy", if is_latest(volume.text("image.reference")) { "Always" } else { "IfNotPresent" });
+
     volume.each("ephemeral.volumeClaimTemplate.spec", &mut claim::default_spec);
     in_tree::default(volume);
 }

@@ -9,6 +9,8 @@ use super::{
 };
 use crate::{check::Check, syntax::label_value, value::Read};
 
+const NOT_STARTED: &str = "Coracle's nodes do not start a pod that uses this";
+
 /// Labels of nodes, each with the one that has taken its place.
 const OLD_NODE_LABELS: [(&str, &str); 5] = [
     ("beta.kubernetes.io/arch", "kubernetes.io/arch"),
@@ -28,11 +30,10 @@ pub(super) fn check(pod: Check) {
     repeated(spec.at("imagePullSecrets"), "name", "is listed twice");
     spec.at("imagePullSecrets").each(|secret| _ = secret.at("name").warn_if(!secret.has("name"), "is empty"));
     spec.at("volumes").each(files);
-    spec.at("resourceClaims").no_effect();
-    spec.at("hostUsers").when(!spec.flag("hostUsers")).no_effect();
-    for context in containers(spec).chain([spec]).map(|owner| owner.at("securityContext")) {
-        context.at("appArmorProfile").no_effect();
-        context.at("seLinuxOptions").no_effect();
+    spec.at("resourceClaims").warn(NOT_STARTED);
+    spec.at("hostUsers").when(!spec.flag("hostUsers")).warn(NOT_STARTED);
+    for options in containers(spec).chain([spec]).map(|owner| owner.at("securityContext.seLinuxOptions")) {
+        options.when(!options.is_blank()).warn(NOT_STARTED);
     }
 
     let mut ports = BTreeSet::new();

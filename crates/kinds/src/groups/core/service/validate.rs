@@ -102,7 +102,7 @@ fn ports(spec: Check) {
         meta::port_number_or_name(port.at("targetPort"));
         port.at("appProtocol").is(qualified_name);
         let protocol = port.at("protocol").one_of(PROTOCOLS);
-        protocol.when(protocol.str() == "SCTP").no_effect();
+
         port.fail_if(!ports.insert((protocol.str(), port.int("port"))), Problem::Duplicate, "");
         port.at("nodePort").then(|node_port| {
             node_port.forbidden_if(spec["type"] == "ClusterIP", "may not be used when `type` is 'ClusterIP'");
