@@ -27,6 +27,7 @@ pub(crate) struct Kind {
     pub default: fn(&mut Value),
     /// Fields of features that are off in Kubernetes 1.34, which are dropped without a word.
     pub disabled: &'static [&'static str],
+    pub implied: fn(&Value) -> Option<Value>,
     pub prepare: fn(&mut Value, &Write),
     /// The fields whose change raises the generation. Without any, the kind has none.
     pub generation: &'static [&'static str],
@@ -76,6 +77,7 @@ impl Kind {
             view: None,
             default: |_| {},
             disabled: &[],
+            implied: |_| None,
             prepare: |_, _| {},
             generation: &[],
             metadata: Metadata::named(name::dns_subdomain),
@@ -124,6 +126,10 @@ impl Kind {
 impl Strategy for &'static Kind {
     fn default(&self, object: &mut Value) {
         (self.default)(object);
+    }
+
+    fn implied(&self, object: &Value) -> Option<Value> {
+        (self.implied)(object)
     }
 
     fn prepare(&self, object: &mut Value, write: &Write) {

@@ -38,6 +38,11 @@ pub trait Strategy: Send + Sync {
     /// Fills in what the writer left out.
     fn default(&self, _object: &mut Value) {}
 
+    /// A merge patch of what [`Self::prepare`] will fill in, and yet counts as the writer's in `managedFields`.
+    fn implied(&self, _object: &Value) -> Option<Value> {
+        None
+    }
+
     /// Sets and resets what the server owns, beyond the common rules for status.
     fn prepare(&self, _object: &mut Value, _write: &Write) {}
 

@@ -27,7 +27,8 @@ pub async fn bind(call: &Call<'_>, body: Parsed, media: Media) -> Result<Reply, 
     let rules = &call.server.catalog.find("", "v1", "bindings")?.resource.strategy;
     rules.validate(&binding, &call.circumstances(None), &mut report);
     if !report.errors.is_empty() {
-        return Err(Error::invalid("", "Binding", call.name, &report.errors));
+        // Upstream's code for this is 500.
+        return Err(Error::internal(Error::invalid("", "Binding", call.name, &report.errors)));
     }
     loop {
         let old = call.existing().await?;

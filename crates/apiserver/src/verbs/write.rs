@@ -32,7 +32,15 @@ pub fn decode(call: &Call, body: Parsed) -> Result<Value, Error> {
 /// Fills in the defaults, and records what the caller changed as the caller's.
 pub fn attribute(call: &Call, live: Option<&Value>, mut new: Value) -> Result<Value, Error> {
     default(call, &mut new)?;
-    call.manager(&metadata::stamp(call.now())).update(live, &mut new);
+    let now = metadata::stamp(call.now());
+    if let Some(implied) = call.resource().strategy.implied(&new) {
+        let mut whole = new.clone();
+        coracle_patch::merge_patch(&mut whole, &implied);
+        call.manager(&now).update(live, &mut whole);
+        metadata::set(&mut new, "managedFields", metadata::remove(&mut whole, "managedFields"));
+    } else {
+        call.manager(&now).update(live, &mut new);
+    }
     Ok(new)
 }
 

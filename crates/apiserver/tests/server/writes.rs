@@ -63,6 +63,16 @@ async fn an_empty_list_or_an_empty_entry_clears_the_managers() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_jobs_writer_owns_the_labels_that_it_inherits_but_not_those_that_are_generated() {
+    let template = "{metadata: {labels: {a: b}}, spec: {restartPolicy: Never, containers: [{name: c, image: x}]}}";
+    let job = yaml(&format!("{{metadata: {{name: j}}, spec: {{template: {template}}}}}"));
+    let metadata =
+        Api::start().await.post("/apis/batch/v1/namespaces/default/jobs", &job).await.ok()["metadata"].take();
+    assert_eq!(metadata["labels"]["job-name"], "j");
+    assert_eq!(metadata["managedFields"][0]["fieldsV1"]["f:metadata"], json!({"f:labels": {".": {}, "f:a": {}}}));
+}
+
+#[tokio::test(start_paused = true)]
 async fn scaling_takes_the_replicas_from_their_applier() {
     let api = Api::start().await;
     let path = "/apis/apps/v1/namespaces/default/deployments/d";

@@ -29,6 +29,11 @@ pub(super) const JOB: Kind = Kind {
     categories: ALL,
     subresources: STATUS,
     default,
+    // Not a default, because only a Job without labels of its own also gets those that are generated for its pods.
+    implied: |job| {
+        let labels = job.at("spec.template.metadata.labels");
+        (!job.has("metadata.labels") && !labels.is_null()).then(|| json!({"metadata": {"labels": labels}}))
+    },
     prepare,
     generation: &["spec"],
     validate,
