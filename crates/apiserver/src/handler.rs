@@ -172,8 +172,8 @@ async fn dispatch(
         "watch" => return watch::watch(call, query, render).await,
         "delete" => return delete::delete(call, &deletion()?, &render).await,
         "deletecollection" => return delete::delete_collection(call, &deletion()?, query, &render).await,
-        "create" => write::create(call, write::decode(call, decoded()?)?).await?,
-        "update" => write::update(call, write::decode(call, decoded()?)?).await?,
+        "create" => write::create(call, decoded()?).await?,
+        "update" => write::update(call, decoded()?).await?,
         _ => patch::patch(call, patch(Subject::of(call))?).await?,
     };
     render.object(code, &document)

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use coracle_api::json::{self, Parsed};
+use coracle_api::schema::{Field, Type};
 use coracle_kinds::{FieldError, Problem};
 use coracle_patch::fields;
 use http::StatusCode;
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
 use super::{Call, Stored};
 use crate::cache::Document;
@@ -30,18 +31,35 @@ pub fn decode(call: &Call, body: Parsed) -> Result<Value, Error> {
 }
 
 /// Fills in the defaults, and records what the caller changed as the caller's.
-pub fn attribute(call: &Call, live: Option<&Value>, mut new: Value) -> Result<Value, Error> {
+pub fn attribute(call: &Call, live: Option<&Value>, new: Value) -> Result<Value, Error> {
+    attribute_with(call, live, new, None)
+}
+
+/// `unstored` is a merge patch of what the caller also comes to own, though `new` does not hold it.
+fn attribute_with(call: &Call, live: Option<&Value>, mut new: Value, unstored: Option<Value>) -> Result<Value, Error> {
     default(call, &mut new)?;
     let now = metadata::stamp(call.now());
-    if let Some(implied) = call.resource().strategy.implied(&new) {
+    let extras: Vec<_> = unstored.into_iter().chain(call.resource().strategy.implied(&new)).collect();
+    if extras.is_empty() {
+        call.manager(&now).update(live, &mut new);
+    } else {
         let mut whole = new.clone();
-        coracle_patch::merge_patch(&mut whole, &implied);
+        extras.iter().for_each(|extra| coracle_patch::merge_patch(&mut whole, extra));
         call.manager(&now).update(live, &mut whole);
         metadata::set(&mut new, "managedFields", metadata::remove(&mut whole, "managedFields"));
-    } else {
-        call.manager(&now).update(live, &mut new);
     }
     Ok(new)
+}
+
+/// The lists that were sent as `[]` and are stored as null, such as a role's `rules`. Their creator owns them.
+fn empty_lists(ty: Type, sent: &Value) -> Option<Value> {
+    let within = |field: Field| match sent.get(field.name())? {
+        Value::Array(items) if items.is_empty() && !field.omits_empty() => Some(json!([])),
+        value @ Value::Object(_) => empty_lists(field.ty(), value),
+        _ => None,
+    };
+    let found: Map<_, _> = ty.fields().filter_map(|field| Some((field.name().to_owned(), within(field)?))).collect();
+    (!found.is_empty()).then(|| found.into())
 }
 
 pub fn default(call: &Call, object: &mut Value) -> Result<(), Error> {
@@ -50,11 +68,13 @@ pub fn default(call: &Call, object: &mut Value) -> Result<(), Error> {
     Ok(())
 }
 
-pub async fn create(call: &Call<'_>, mut object: Value) -> Result<Written, Error> {
+pub async fn create(call: &Call<'_>, body: Parsed) -> Result<Written, Error> {
+    let unstored = empty_lists(call.served.ty, &body.value);
+    let mut object = decode(call, body)?;
     for name in ["deletionTimestamp", "deletionGracePeriodSeconds"] {
         metadata::remove(&mut object, name);
     }
-    let object = attribute(call, None, object)?;
+    let object = attribute_with(call, None, object, unstored)?;
     let [prefix, version] = ["generateName", "resourceVersion"].map(|name| metadata::text(&object, name));
     let generates = metadata::text(&object, "name").is_empty() && !prefix.is_empty();
     let mut collisions = 0;
@@ -91,7 +111,8 @@ pub async fn create(call: &Call<'_>, mut object: Value) -> Result<Written, Error
     }
 }
 
-pub async fn update(call: &Call<'_>, object: Value) -> Result<Written, Error> {
+pub async fn update(call: &Call<'_>, body: Parsed) -> Result<Written, Error> {
+    let object = decode(call, body)?;
     let strategy = &call.resource().strategy;
     check_name(call, &object)?;
     modify(call, strategy.creates_on_update() && call.part.is_none(), &|live| {

@@ -73,6 +73,15 @@ async fn a_jobs_writer_owns_the_labels_that_it_inherits_but_not_those_that_are_g
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_list_that_is_created_empty_is_owned_and_sending_it_again_is_no_change() {
+    let (api, roles) = (Api::start().await, "/apis/rbac.authorization.k8s.io/v1/clusterroles");
+    let role = yaml("{metadata: {name: r}, rules: []}");
+    let created = api.post(roles, &role).await.ok();
+    assert_eq!(created["metadata"]["managedFields"][0]["fieldsV1"], json!({"f:rules": {}}));
+    assert_eq!(api.put(&format!("{roles}/r?fieldManager=other"), &role).await.ok(), created);
+}
+
+#[tokio::test(start_paused = true)]
 async fn scaling_takes_the_replicas_from_their_applier() {
     let api = Api::start().await;
     let path = "/apis/apps/v1/namespaces/default/deployments/d";
