@@ -9,6 +9,7 @@ use crate::verbs::Call;
 
 /// The namespaces that cannot be deleted.
 const IMMORTAL: [&str; 3] = ["default", "kube-system", "kube-public"];
+const SYSTEM_CLASSES: [&str; 2] = ["system-node-critical", "system-cluster-critical"];
 
 /// Admits a new object, which it may add to. Returns what the commit must find unchanged for that to hold.
 pub fn create(call: &Call, new: &mut Value) -> Result<Vec<Change>, Error> {
@@ -42,6 +43,9 @@ pub fn delete(call: &Call, object: &Value) -> Result<(), Error> {
     let resource = call.resource();
     if resource.group.is_empty() && resource.kind == "Namespace" && IMMORTAL.contains(&call.name) {
         return Err(Error::forbidden(resource, call.name, "this namespace may not be deleted"));
+    }
+    if resource.group == "scheduling.k8s.io" && SYSTEM_CLASSES.contains(&call.name) {
+        return Err(Error::forbidden(resource, call.name, "this is a system priority class and cannot be deleted"));
     }
     call.server.claims.protect(call, object)
 }

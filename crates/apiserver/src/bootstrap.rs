@@ -70,22 +70,6 @@ pub fn fixtures(server: &Server) -> Result<[Vec<Fixture>; 2], Error> {
     Ok([first, second])
 }
 
-/// Refuses a range other than the one that the cluster's Services have their addresses from.
-pub fn check_service_range(server: &Server) -> Result<(), Error> {
-    let Some(stored) = server.catalog.find("networking.k8s.io", "v1", "servicecidrs")?.collection.get("kubernetes")
-    else {
-        return Ok(());
-    };
-    let (stored, range) =
-        (stored.document.parse()?["spec"]["cidrs"][0].take(), server.config.service_range.to_string());
-    if stored == range {
-        return Ok(());
-    }
-    Err(Error::bad_request(format!(
-        "this cluster's Services are in {stored}, not in {range}; start it with that range"
-    )))
-}
-
 pub async fn ensure_all(server: &Server, fixtures: &[Fixture]) -> Result<(), Error> {
     try_join_all(fixtures.iter().map(|fixture| fixture.ensure(server))).await.map(drop)
 }

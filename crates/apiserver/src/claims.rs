@@ -32,7 +32,7 @@ pub struct Claims {
     services: Arc<Served>,
     addresses: Arc<Served>,
     ports: Arc<Collection>,
-    endpoints: Arc<Collection>,
+    endpoints: Arc<Served>,
 }
 
 impl Claims {
@@ -41,7 +41,7 @@ impl Claims {
             services: catalog.find("", "v1", "services")?.clone(),
             addresses: catalog.find("networking.k8s.io", "v1", "ipaddresses")?.clone(),
             ports: cache.collection("nodeports.coracle", None),
-            endpoints: catalog.find("", "v1", "endpoints")?.collection.clone(),
+            endpoints: catalog.find("", "v1", "endpoints")?.clone(),
         })
     }
 
@@ -59,12 +59,28 @@ impl Claims {
     }
 
     /// What goes with an object that is removed: a Service's claims, and its Endpoints, which name no owner.
-    pub fn release(&self, call: &Call, old: &Value) -> Vec<Change> {
+    pub fn release(&self, call: &Call, old: &Value) -> Result<Vec<Change>, Error> {
         if !Arc::ptr_eq(call.served, &self.services) {
-            return Vec::new();
+            return Ok(Vec::new());
         }
-        let endpoints = removal(&self.endpoints, &cache::key(call.namespace, call.name));
-        claims(old).into_iter().filter_map(|claim| self.free(claim)).chain(endpoints).collect()
+        Ok(claims(old).into_iter().filter_map(|claim| self.free(claim)).chain(self.delete_endpoints(call)?).collect())
+    }
+
+    fn delete_endpoints(&self, call: &Call) -> Result<Option<Change>, Error> {
+        let (collection, key) = (&self.endpoints.collection, cache::key(call.namespace, call.name));
+        let Some(stored) = collection.get(&key) else { return Ok(None) };
+        let mut endpoints = stored.document.parse()?;
+        let action = if metadata::finalizers(&endpoints).is_empty() {
+            Action::Delete
+        } else if metadata::is_deleting(&endpoints) {
+            Action::Keep
+        } else {
+            metadata::remove(&mut endpoints, "resourceVersion");
+            metadata::set(&mut endpoints, "deletionTimestamp", metadata::stamp(call.now()));
+            metadata::set(&mut endpoints, "deletionGracePeriodSeconds", 0);
+            Action::Put(json::encode(self.endpoints.ty, &endpoints).into())
+        };
+        Ok(Some(Change { key: collection.store_key(&key), expected: Some(stored.revision), action }))
     }
 
     /// Refuses to delete an `IPAddress` that a Service is using: it could then be given to a second one.
@@ -186,7 +202,8 @@ impl Claims {
 
     fn free(&self, claim: Claim) -> Option<Change> {
         let (collection, key) = self.locate(claim);
-        removal(collection, &key)
+        let expected = Some(collection.get(&key)?.revision);
+        Some(Change { key: collection.store_key(&key), expected, action: Action::Delete })
     }
 }
 
@@ -209,9 +226,8 @@ impl PortPool<'_> {
             // Upstream's dry run does not look at the range.
             return if self.call.options.dry_run { Ok(asked) } else { Err(why) };
         };
-        let is_ours = self.held.contains(&Claim::Port(number));
-        let is_first_use = self.used.insert(number);
-        if is_ours || is_first_use && self.claims.is_free(Claim::Port(number)) {
+        let claim = Claim::Port(number);
+        if self.used.insert(number) && (self.held.contains(&claim) || self.claims.is_free(claim)) {
             return Ok(asked);
         }
         Err("provided port is already allocated".into())
@@ -226,14 +242,6 @@ impl PortPool<'_> {
         self.used.insert(number);
         Ok(number.into())
     }
-}
-
-fn removal(collection: &Collection, key: &str) -> Option<Change> {
-    Some(Change {
-        key: collection.store_key(key),
-        expected: Some(collection.get(key)?.revision),
-        action: Action::Delete,
-    })
 }
 
 fn has_node_ports(spec: &Value) -> bool {

@@ -71,7 +71,9 @@ impl Server {
             options: Options::new(target.verb, &head.headers, &query)?,
             warnings: &exchange.warnings,
         };
-        let asked = query.parse::<SignedDuration>("timeout")?.and_then(|asked| Duration::try_from(asked).ok());
+        // Go writes no time at all as a bare 0.
+        let asked = if query.text("timeout") == "0" { None } else { query.parse::<SignedDuration>("timeout")? };
+        let asked = asked.and_then(|asked| Duration::try_from(asked).ok());
         let patience = asked
             .filter(|asked| !asked.is_zero() && !target.is_long_running())
             .map_or(PATIENCE, |asked| asked.min(PATIENCE));

@@ -116,7 +116,6 @@ impl ApiServer {
             openapi: openapi::OpenApi::default(),
             identity: Identity::new("system:apiserver", &[Identity::MASTERS]),
         });
-        bootstrap::check_service_range(&server)?;
 
         let mut tasks = JoinSet::new();
         let mut spawn = |job: BoxFuture<'static, Result<(), Error>>| {

@@ -151,7 +151,12 @@ impl<K: Object> Controller<K> {
                 Some(_) = running.join_next() => {}
                 Some(key) = queue.next(), if running.len() < workers => {
                     if let Some(object) = objects.lister().get(&key) {
-                        let outcome = reconcile(object).map(|outcome| outcome.map_err(|error| format!("{error:#}")));
+                        let begun = std::panic::catch_unwind(AssertUnwindSafe(|| reconcile(object)));
+                        let outcome = async {
+                            // A panic on the way to the future is treated as one inside it.
+                            let future = begun.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+                            future.await.map_err(|error| format!("{error:#}"))
+                        };
                         running.spawn(finish(key, Box::pin(outcome), queue.clone()));
                     }
                 }

@@ -9,6 +9,9 @@ use coracle_node::RuntimeConfig;
 use ipnet::Ipv4Net;
 use tracing::Level;
 
+pub const POD_CIDR: &str = "10.244.0.0/16";
+pub const SERVICE_CIDR: &str = "10.96.0.0/16";
+
 /// Kubernetes in one binary
 #[derive(Parser)]
 #[command(version)]
@@ -56,15 +59,15 @@ pub struct Up {
     /// Run the control plane alone, which needs no root and no containerd
     #[arg(long)]
     pub no_node: bool,
-    /// This node's name [default: the host's name]
+    /// This node's name, fixed at its first start [default: the host's name]
     #[arg(long, value_name = "NAME", value_parser = node_name)]
     pub node_name: Option<String>,
-    /// The addresses of pods; each node gets a /24 of them
-    #[arg(long, value_name = "CIDR", default_value = "10.244.0.0/16", value_parser = |text: &str| range(text, 24))]
-    pub pod_cidr: Ipv4Net,
-    /// The cluster IPs of Services
-    #[arg(long, value_name = "CIDR", default_value = "10.96.0.0/16", value_parser = |text: &str| range(text, 28))]
-    pub service_cidr: Ipv4Net,
+    #[arg(help = format!("The addresses of pods, fixed at the first start; each node gets a /24 [default: {POD_CIDR}]"))]
+    #[arg(long, value_name = "CIDR", value_parser = |text: &str| range(text, 24))]
+    pub pod_cidr: Option<Ipv4Net>,
+    #[arg(help = format!("The cluster IPs of Services, fixed at the first start [default: {SERVICE_CIDR}]"))]
+    #[arg(long, value_name = "CIDR", value_parser = |text: &str| range(text, 28))]
+    pub service_cidr: Option<Ipv4Net>,
     /// Past this many requests at once, further ones are answered with 429
     #[arg(long, value_name = "COUNT", default_value = "600")]
     pub max_requests_inflight: std::num::NonZeroUsize,

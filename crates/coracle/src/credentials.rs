@@ -16,13 +16,14 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub fn load_or_create(data: &DataDir, clock: Clock) -> Result<Self> {
+    pub fn load_or_create(data: &DataDir, is_new_cluster: bool, clock: Clock) -> Result<Self> {
         let [certificate_file, key_file] = data.authority();
         let authority = match (files::read_optional(&certificate_file)?, files::read_optional(&key_file)?) {
             (Some(certificate), Some(key)) => Authority::load(Credential { certificate, key })
                 .with_context(|| format!("{certificate_file:?} or its key is damaged; restore both from a backup"))?,
             (Some(_), None) => bail!("{key_file:?} is missing; restore it from a backup"),
-            // The certificate is written last: without it, nobody has come to trust the key.
+            (None, _) if !is_new_cluster => bail!("{certificate_file:?} is missing; restore it from a backup"),
+            // The certificate is written last, so a first start that was cut short ends up here again.
             (None, _) => {
                 let authority = Authority::generate(clock.now())?;
                 files::write_private(&key_file, &authority.credential().key)?;
@@ -64,5 +65,25 @@ impl Credentials {
 
     fn serving(&self, name: &str, hosts: Vec<String>) -> Result<Arc<ServerConfig>> {
         Ok(server_config(&self.authority.issue_server(name, hosts, self.clock.now())?, self.root(), self.clock)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_cluster_that_lost_its_certificate_keeps_its_key() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut data = DataDir::inspect(folder.path().into()).unwrap();
+        data.create().unwrap();
+        Credentials::load_or_create(&data, true, Clock::system()).unwrap();
+        let [certificate, key] = data.authority();
+        let before = fs::read(&key).unwrap();
+        fs::remove_file(certificate).unwrap();
+        assert!(Credentials::load_or_create(&data, false, Clock::system()).is_err());
+        assert_eq!(fs::read(&key).unwrap(), before);
     }
 }

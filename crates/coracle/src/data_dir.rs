@@ -48,6 +48,10 @@ impl DataDir {
         self.path.join("kubeconfig")
     }
 
+    pub fn settings(&self) -> PathBuf {
+        self.path.join("settings.json")
+    }
+
     pub fn database(&self) -> PathBuf {
         self.server().join("state.db")
     }

@@ -5,6 +5,7 @@ mod credentials;
 mod data_dir;
 mod files;
 mod kubeconfig;
+mod settings;
 mod up;
 
 use std::fs::File;

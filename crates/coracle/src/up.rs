@@ -16,10 +16,11 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
-use crate::cli::{self, Up};
+use crate::cli::Up;
 use crate::credentials::Credentials;
 use crate::data_dir::DataDir;
 use crate::kubeconfig::Kubeconfig;
+use crate::settings::Settings;
 
 const NODE_PORT: u16 = 10250;
 
@@ -49,14 +50,11 @@ pub fn run(flags: Up) -> Result<()> {
 }
 
 async fn serve(flags: Up) -> Result<std::convert::Infallible> {
-    let mut host = Host::claim(&flags).await?;
-    host.data.create()?;
-    let Host { data, mut kubeconfig, listener, node } = host;
-    let port = listener.local_addr()?.port();
-    let mut parts = start(&flags, &data, &mut kubeconfig, listener, node).await?;
+    let host = Host::claim(&flags).await?;
+    let (port, kubeconfig) = (host.listener.local_addr()?.port(), host.kubeconfig.path.clone());
+    let (_lock, mut parts) = start(&flags, host).await?;
     // A closed stdout is no reason to stop the cluster.
-    let _ =
-        writeln!(io::stdout(), "ready at https://127.0.0.1:{port}; export KUBECONFIG={}", kubeconfig.path.display());
+    let _ = writeln!(io::stdout(), "ready at https://127.0.0.1:{port}; export KUBECONFIG={}", kubeconfig.display());
 
     let ends = parts.iter_mut().filter(|(_, tasks)| !tasks.is_empty());
     let (name, ..) =
@@ -67,6 +65,7 @@ async fn serve(flags: Up) -> Result<std::convert::Infallible> {
 /// What Coracle needs of this machine. Claiming it changes nothing, so a bad start leaves no trace.
 struct Host {
     data: DataDir,
+    settings: Settings,
     kubeconfig: Kubeconfig,
     listener: TcpListener,
     node: Option<NodeHost>,
@@ -80,25 +79,24 @@ struct NodeHost {
 
 impl Host {
     async fn claim(flags: &Up) -> Result<Self> {
-        let (pods, services) = (flags.pod_cidr, flags.service_cidr);
-        if pods.contains(&services) || services.contains(&pods) {
-            bail!("--pod-cidr {pods} and --service-cidr {services} overlap; give ranges that do not");
-        }
         let runtime = flags.location.runtime()?;
         if !flags.no_node {
             coracle_node::preflight(&runtime)?;
             coracle_network::preflight()?;
         }
         let data = DataDir::inspect(flags.location.data_dir()?)?;
+        let settings = Settings::resolve(&data.settings(), flags, coracle_node::host_name())?;
         let kubeconfig = Kubeconfig::inspect(flags.kubeconfig.as_ref().unwrap_or(&data.default_kubeconfig()))?;
         let listener = listen(flags.port, "choose another with --port").await?;
-        if flags.no_node {
-            return Ok(Self { data, kubeconfig, listener, node: None });
-        }
-        let name = flags.node_name.clone().unwrap_or_else(coracle_node::host_name);
-        cli::node_name(&name).map_err(|why| anyhow!("{name:?} cannot be a node's name: {why}; give --node-name"))?;
-        let node = NodeHost { name, runtime, listener: listen(NODE_PORT, "run without a node, with --no-node").await? };
-        Ok(Self { data, kubeconfig, listener, node: Some(node) })
+        let node = match settings.node_name.clone().filter(|_| !flags.no_node) {
+            Some(name) => Some(NodeHost {
+                name,
+                runtime,
+                listener: listen(NODE_PORT, "run without a node, with --no-node").await?,
+            }),
+            None => None,
+        };
+        Ok(Self { data, settings, kubeconfig, listener, node })
     }
 }
 
@@ -112,16 +110,13 @@ async fn listen(port: u16, alternative: &str) -> Result<TcpListener> {
 }
 
 /// Returns when a pod can be created in `default`, and the node, if there is one, can run it.
-async fn start(
-    flags: &Up,
-    data: &DataDir,
-    kubeconfig: &mut Kubeconfig,
-    listener: TcpListener,
-    node: Option<NodeHost>,
-) -> Result<Vec<Part>> {
+async fn start(flags: &Up, host: Host) -> Result<(DataDir, Vec<Part>)> {
+    let Host { mut data, settings, mut kubeconfig, listener, node } = host;
+    data.create()?;
+    settings.record(&data.settings())?;
     let (clock, random) = (Clock::system(), Random::system());
     let store = Sqlite::open(&data.database()).with_context(|| format!("cannot open {:?}", data.database()))?;
-    let credentials = Credentials::load_or_create(data, clock)?;
+    let credentials = Credentials::load_or_create(&data, store.content.is_empty(), clock)?;
     // containerd takes longer to start than everything else together.
     let node = node.map(|node| (tokio::spawn(Runtime::start(node.runtime.clone())), node));
 
@@ -129,7 +124,7 @@ async fn start(
     let config = coracle_apiserver::Config {
         clock,
         random: random.clone(),
-        service_range: flags.service_cidr,
+        service_range: settings.service_cidr,
         advertised: SocketAddrV4::new(address, port),
         max_requests_inflight: flags.max_requests_inflight.get(),
         nodes: Some(credentials.node_client()?),
@@ -146,7 +141,7 @@ async fn start(
     };
     let informers = InformerFactory::new(&client("coracle:informers", "coracle")?);
     let controllers = async {
-        let config = coracle_controllers::Config { root_ca: credentials.root().into(), pod_cidr: flags.pod_cidr };
+        let config = coracle_controllers::Config { root_ca: credentials.root().into(), pod_cidr: settings.pod_cidr };
         let client = client("system:kube-controller-manager", "kube-controller-manager")?;
         let tasks = coracle_controllers::start(config, &client, &informers, clock, random.clone()).await?;
         informers
@@ -161,7 +156,10 @@ async fn start(
         Ok(("scheduler", coracle_scheduler::start(config, &client, &informers, clock, random.clone()).await?))
     };
     let proxy = OptionFuture::from(node.is_some().then_some(async {
-        Ok(("proxy", coracle_network::start(coracle_network::Config { pod_cidr: flags.pod_cidr }, &informers).await?))
+        Ok((
+            "proxy",
+            coracle_network::start(coracle_network::Config { pod_cidr: settings.pod_cidr }, &informers).await?,
+        ))
     }));
     let node = OptionFuture::from(node.map(async |(runtime, NodeHost { name, listener, .. })| {
         let (client, tls) = (client(&format!("system:node:{name}"), "kubelet")?, credentials.node(&name, address)?);
@@ -171,7 +169,7 @@ async fn start(
         Ok(("node", tasks))
     }));
     let (controllers, scheduler, proxy, node) = tokio::try_join!(biased; controllers, scheduler, async { proxy.await.transpose() }, async { node.await.transpose() })?;
-    Ok([("API server", serving), controllers, scheduler].into_iter().chain(proxy).chain(node).collect())
+    Ok((data, [("API server", serving), controllers, scheduler].into_iter().chain(proxy).chain(node).collect()))
 }
 
 /// Whether the scheduler will consider the node: the controllers lift its taint a moment after it turns Ready.

@@ -63,9 +63,12 @@ pub async fn patch(call: &Call<'_>, patch: Patch) -> Result<Value, Error> {
         Patch::Edit(change) => edit(call, &|scale| change.apply(call, subject()?, scale)).await,
         Patch::Apply { config: scale, force } => {
             let mut config = json!({"metadata": {"name": scale["metadata"]["name"]}});
-            if let Some(version) = scale["metadata"].get("resourceVersion") {
-                metadata::set(&mut config, "resourceVersion", version.clone());
+            for name in
+                ["namespace", "resourceVersion"].into_iter().filter(|&name| !metadata::text(&scale, name).is_empty())
+            {
+                metadata::set(&mut config, name, metadata::text(&scale, name));
             }
+            write::check_preconditions(call, &call.existing().await?.value, metadata::text(&scale, "uid"), "")?;
             if scale["spec"].get("replicas").is_some() {
                 config["spec"] = json!({"replicas": replicas(call, &scale)?});
             }
@@ -81,7 +84,9 @@ async fn edit(call: &Call<'_>, change: &(dyn Fn(Value) -> Result<Value, Error> +
         write::check_name(call, &scale)?;
         write::check_preconditions(call, &object, metadata::text(&scale, "uid"), "")?;
         object["spec"]["replicas"] = replicas(call, &scale)?.into();
-        metadata::set(&mut object, "resourceVersion", metadata::text(&scale, "resourceVersion"));
+        for name in ["namespace", "resourceVersion"] {
+            metadata::set(&mut object, name, metadata::text(&scale, name));
+        }
         write::attribute(call, live, object)
     })
     .await?;

@@ -22,6 +22,8 @@ use crate::http::reply::Warnings;
 use crate::{Server, metadata};
 
 const MAX_MANAGER_BYTES: usize = 128;
+/// An object at the size limit must still be able to take the marks of its deletion.
+const DELETION_ROOM: usize = 16 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
@@ -178,7 +180,7 @@ impl<'a> Call<'a> {
         if let Some(old) = old.filter(|old| old.original.document.is_persisted_as(&persisted)) {
             return Ok(Some(old.shown.document.clone()));
         }
-        if persisted.len() > MAX_BYTES {
+        if persisted.len() > MAX_BYTES + if metadata::is_deleting(&new) { DELETION_ROOM } else { 0 } {
             return Err(Error::too_large(format!(
                 "the object would have {} bytes; limit is {MAX_BYTES}",
                 persisted.len()
@@ -200,7 +202,7 @@ impl<'a> Call<'a> {
         if self.options.dry_run {
             return Ok(Some(old.shown.document.clone()));
         }
-        let released = self.server.claims.release(self, &old.value);
+        let released = self.server.claims.release(self, &old.value)?;
         let revision = self.commit(Some(old), Action::Delete, released).await?;
         Ok(revision.map(|revision| Arc::new(old.shown.document.at(revision))))
     }

@@ -27,6 +27,20 @@ async fn a_pod_on_a_node_stays_for_its_grace_period_which_can_only_be_shortened(
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_object_at_the_size_limit_can_be_deleted() {
+    let api = Api::start().await;
+    let sized = |name: &str, padding: usize| {
+        let mut pod = pod(name);
+        pod["spec"]["containers"][0]["args"] = json!(["x".repeat(padding)]);
+        pod
+    };
+    let overhead = api.post(&format!("{PODS}?dryRun=All"), &sized("a", 0)).await.bytes.len();
+    assert_eq!(api.post(PODS, &sized("b", (3 << 20) - overhead + 1)).await.code, 413);
+    api.post(PODS, &sized("a", (3 << 20) - overhead)).await.ok();
+    assert_eq!(api.delete(&format!("{PODS}/a")).await.code, 200);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_absurd_grace_period_is_no_crash() {
     let api = Api::start().await;
     let mut bound = pod("p");
@@ -78,6 +92,7 @@ async fn a_terminating_namespace_takes_nothing_new_and_goes_when_finalized() {
 async fn the_clusters_own_objects_stay_or_come_back() {
     let api = Api::start().await;
     assert_eq!(api.delete("/api/v1/namespaces/kube-system").await.code, 403);
+    assert_eq!(api.delete("/apis/scheduling.k8s.io/v1/priorityclasses/system-node-critical?timeout=0").await.code, 403);
     let services = "/api/v1/namespaces/default/services";
     let events = api.watch(services, "").await;
     api.delete(&format!("{services}/kubernetes")).await.ok();

@@ -53,6 +53,11 @@ async fn a_services_endpoints_go_with_it() {
     api.post(endpoints, &named("a")).await.ok();
     api.delete(&format!("{SERVICES}/a")).await.ok();
     assert_eq!(names(&api.get(endpoints).await.ok()), ["kubernetes"]);
+
+    api.post(SERVICES, &service("a", "ports: [{port: 80}]")).await.ok();
+    api.post(endpoints, &yaml("metadata: {name: a, finalizers: [example.com/hold]}")).await.ok();
+    api.delete(&format!("{SERVICES}/a")).await.ok();
+    assert!(api.get(&format!("{endpoints}/a")).await.ok()["metadata"]["deletionTimestamp"].is_string());
 }
 
 #[tokio::test(start_paused = true)]
@@ -63,6 +68,11 @@ async fn tcp_and_udp_on_one_port_share_a_node_port() {
     let ports = api.post(SERVICES, &service("a", spec)).await.ok()["spec"]["ports"].take();
     assert_eq!(ports[0]["nodePort"], ports[1]["nodePort"]);
     assert_ne!(ports[0]["nodePort"], ports[2]["nodePort"]);
+    let own = format!(
+        "spec: {{type: LoadBalancer, externalTrafficPolicy: Local, healthCheckNodePort: {}}}",
+        ports[2]["nodePort"]
+    );
+    assert_eq!(api.merge(&format!("{SERVICES}/a"), &own).await.code, 500);
 
     let clash = "{type: LoadBalancer, externalTrafficPolicy: Local, healthCheckNodePort: 30001, ports: [{port: 80, nodePort: 30001}]}";
     assert!(api.post(SERVICES, &service("b", clash)).await.json()["message"].to_string().contains("already allocated"));

@@ -90,6 +90,11 @@ async fn scaling_takes_the_replicas_from_their_applier() {
           template: {metadata: {labels: {a: b}}, spec: {containers: [{name: c, image: x}]}}}}",
     );
     api.apply(path, "one", &config).await.ok();
+    let foreign = |metadata: &str| {
+        yaml(&format!("{{apiVersion: autoscaling/v1, kind: Scale, metadata: {{name: d, {metadata}}}}}"))
+    };
+    assert_eq!(api.apply(&format!("{path}/scale"), "other", &foreign("uid: other")).await.code, 409);
+    assert_eq!(api.put(&format!("{path}/scale"), &foreign("namespace: other")).await.code, 400);
     let scale = api.merge(&format!("{path}/scale?fieldManager=scaler"), "spec: {replicas: 3}").await.ok();
     assert_eq!((&scale["spec"]["replicas"], &scale["status"]["selector"]), (&json!(3), &json!("a=b")));
     assert_eq!(

@@ -52,6 +52,7 @@ async fn a_failure_a_panic_and_a_delay_each_bring_another_run() {
     put(&fake, "only");
     let reconcile = |_: Arc<ConfigMap>| {
         let run = runs.push(since.elapsed().as_millis());
+        assert_ne!(run, 4, "a bug before the future is made");
         async move {
             match run {
                 1 => Err("not yet"),
@@ -63,7 +64,7 @@ async fn a_failure_a_panic_and_a_delay_each_bring_another_run() {
     };
     let maps = InformerFactory::new(&fake.client()).informer();
     Controller::new(&maps).shutdown_on(pass(3600.0)).run(reconcile).await.unwrap();
-    assert_eq!(runs.take(), [0, 5, 15, 60_015]);
+    assert_eq!(runs.take(), [0, 5, 15, 60_015, 60_020]);
 }
 
 #[tokio::test(start_paused = true)]

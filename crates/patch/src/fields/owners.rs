@@ -1,5 +1,7 @@
 //! `metadata.managedFields`, read and written.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::set::FieldSet;
@@ -117,16 +119,15 @@ impl Owners {
         let first_updater = self.0.partition_point(|(owner, _)| owner.operation == Operation::Apply);
         if self.0.len() - first_updater > MAX_UPDATERS {
             let newest = self.0.split_off(self.0.len() - (MAX_UPDATERS - 1));
-            let mut merged = Self::default();
-            for (owner, mut fields) in self.0.split_off(first_updater) {
+            // Paths mean different things in different versions, so each version has a merged entry of its own.
+            let mut merged = BTreeMap::<String, (Owner, FieldSet)>::new();
+            for (owner, fields) in self.0.split_off(first_updater) {
+                let mut all = merged.remove(&owner.api_version).map(|(_, earlier)| earlier).unwrap_or_default();
+                all.add(&fields);
                 let owner = Owner { manager: MERGED_UPDATERS.into(), subresource: String::new(), ..owner };
-                if let Some((_, mut earlier)) = merged.take(&owner) {
-                    earlier.add(&fields);
-                    fields = earlier;
-                }
-                merged.0.push((owner, fields));
+                merged.insert(owner.api_version.clone(), (owner, all));
             }
-            self.0.extend(merged.0.into_iter().chain(newest));
+            self.0.extend(merged.into_values().chain(newest));
             sort(self);
         }
     }
