@@ -4,7 +4,6 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::pin::pin;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures::stream::{SplitSink, SplitStream};
@@ -16,7 +15,7 @@ use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_util::codec::Framed;
 
 use crate::spdy::{Codec, Frame, HeaderWriter};
-use crate::{Connection, WebSocket};
+use crate::{CLOSING_PATIENCE, Connection, WebSocket};
 
 pub const WEBSOCKET_PROTOCOL: &str = "v5.channel.k8s.io";
 pub const SPDY_PROTOCOL: &str = "v4.channel.k8s.io";
@@ -30,9 +29,6 @@ const STATUS: u8 = 3;
 const RESIZE: u8 = 4;
 /// Followed by a channel's number, says that the client has no more to send on it.
 const CLOSE: u8 = 255;
-
-/// Dropping a connection with unread input resets it, which can cost the client the end of the output.
-const CLOSING_PATIENCE: Duration = Duration::from_secs(10);
 
 type Spdy = Framed<Connection, Codec>;
 

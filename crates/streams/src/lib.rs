@@ -7,10 +7,14 @@
 
 mod command;
 mod handshake;
+mod passthrough;
 mod spdy;
 mod tunnel;
 
+use std::time::Duration;
+
 use bytes::Bytes;
+use http::header::UPGRADE;
 use http::{HeaderMap, Method, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::upgrade::OnUpgrade;
@@ -37,10 +41,12 @@ pub enum Error {
 
 /// The largest WebSocket message taken from a client. kubectl's are 32 KiB.
 const MAX_MESSAGE: usize = 8 << 20;
+/// Dropping a connection with unread input resets it, which can cost the client the end of the output.
+const CLOSING_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What stands between the client's connection and the backend's.
 enum Relay {
-    Bytes,
+    Bytes { answers_pings: bool },
     Command(command::Streams),
     Tunnel,
 }
@@ -63,7 +69,10 @@ pub async fn forward<B>(
         } else if let Some(accepted) = handshake::accept_websocket(&request.headers, tunnel::WEBSOCKET_PROTOCOL) {
             (Relay::Tunnel, Some(accepted), Method::POST, handshake::offer_spdy(tunnel::SPDY_PROTOCOL))
         } else {
-            (Relay::Bytes, None, request.method, handshake::upgrade_headers(&request.headers))
+            let is_spdy = request.headers.get(UPGRADE).is_some_and(|protocol| protocol == "SPDY/3.1");
+            // A forwarded port has no last byte to lose, and its pings keep the backend from ending it as idle.
+            let answers_pings = is_spdy && !path_and_query.starts_with("/port");
+            (Relay::Bytes { answers_pings }, None, request.method, handshake::upgrade_headers(&request.headers))
         };
 
     let (backend, answered) = match handshake::upgrade(Box::new(backend), method, path_and_query, headers).await? {
@@ -93,10 +102,10 @@ trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 impl Relay {
-    async fn run(self, client: OnUpgrade, mut backend: Connection) -> std::io::Result<()> {
-        let mut client: Connection = Box::new(TokioIo::new(client.await.map_err(std::io::Error::other)?));
+    async fn run(self, client: OnUpgrade, backend: Connection) -> std::io::Result<()> {
+        let client: Connection = Box::new(TokioIo::new(client.await.map_err(std::io::Error::other)?));
         match self {
-            Self::Bytes => tokio::io::copy_bidirectional(&mut client, &mut backend).await.map(drop),
+            Self::Bytes { answers_pings } => passthrough::relay(client, backend, answers_pings).await,
             Self::Command(streams) => command::translate(websocket(client).await, backend, streams).await,
             Self::Tunnel => tunnel::unwrap(websocket(client).await, backend).await,
         }
