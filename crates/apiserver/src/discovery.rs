@@ -66,7 +66,7 @@ fn resources((_, versions): &Group, version: &str) -> Result<Value, Error> {
     let mut entries = Vec::new();
     for served @ Served { resource, .. } in all {
         let entry = |name: &str, singular: &str, kind: &str| json!({"name": name, "singularName": singular, "namespaced": resource.namespaced, "kind": kind});
-        entries.push(with_names_and_verbs(served, entry(&resource.plural, &resource.singular(), &resource.kind)));
+        entries.push(with_names_and_verbs(served, entry(&resource.plural, &resource.singular, &resource.kind)));
         for subresource in resource.subresources.iter().map(|&subresource| describe(resource, subresource)) {
             let mut entry = entry(&format!("{}/{}", resource.plural, subresource.name), "", subresource.kind);
             entry["verbs"] = subresource.verbs.into();
@@ -91,7 +91,7 @@ fn aggregated((name, versions): &Group) -> Value {
             "resource": resource.plural,
             "responseKind": response(None, &resource.kind),
             "scope": if resource.namespaced { "Namespaced" } else { "Cluster" },
-            "singularResource": resource.singular(),
+            "singularResource": resource.singular,
         });
         let subresources = resource.subresources.iter().map(|&own| describe(resource, own)).map(|own| {
             json!({"subresource": own.name, "responseKind": response(own.group_version, own.kind), "verbs": own.verbs})

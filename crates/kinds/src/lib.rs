@@ -23,7 +23,7 @@ pub use meta::Metadata;
 pub use pod::containers_of as containers;
 pub use report::{FieldError, Problem, Report};
 pub use resource::{Resource, Subresource, Verb, View};
-pub use strategy::{Column, Strategy, Write};
+pub use strategy::{Column, ScalePaths, Strategy, Write};
 pub use table::age;
 pub use value::{Edit, Read};
 

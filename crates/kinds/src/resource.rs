@@ -13,7 +13,9 @@ pub struct Resource {
     pub group: String,
     pub version: String,
     pub kind: String,
+    pub list_kind: String,
     pub plural: String,
+    pub singular: String,
     pub short_names: Vec<String>,
     pub categories: Vec<String>,
     pub namespaced: bool,
@@ -66,7 +68,7 @@ impl Verb {
 pub enum Subresource {
     /// Reads the whole object and writes a part of it: `status`, `finalize`, `approval`, `resize` and the like.
     Part(&'static str),
-    /// `spec.replicas`, `status.replicas` and `spec.selector`, as an `autoscaling/v1` Scale.
+    /// What [`Strategy::scale_paths`] names, as an `autoscaling/v1` Scale.
     Scale,
     Binding,
     Eviction,
@@ -106,10 +108,6 @@ pub struct View {
 impl Resource {
     pub fn api_version(&self) -> String {
         if self.group.is_empty() { self.version.clone() } else { format!("{}/{}", self.group, self.version) }
-    }
-
-    pub fn singular(&self) -> String {
-        self.kind.to_lowercase()
     }
 
     pub fn has_status(&self) -> bool {

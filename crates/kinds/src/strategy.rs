@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use coracle_api::name;
+use coracle_api::{name, schema::Type};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -34,9 +34,22 @@ pub struct Column {
     pub priority: i32,
 }
 
+/// Where an object has what its Scale shows, as dotted paths such as `spec.replicas`.
+#[derive(Clone, Copy)]
+pub struct ScalePaths<'a> {
+    pub desired: &'a str,
+    pub actual: &'a str,
+    pub selector: Option<&'a str>,
+}
+
 /// A kind's rules. Objects are in the version of the resource that holds the strategy, except that [`Self::prepare`],
 /// [`Self::validate`] and [`Self::raises_generation`] of a [`crate::View`] are given the stored version.
 pub trait Strategy: Send + Sync {
+    /// The type of a kind that is not in the built-in table.
+    fn own_type(&self) -> Option<Type<'_>> {
+        None
+    }
+
     /// Fills in what the writer left out.
     fn default(&self, _object: &mut Value) {}
 
@@ -80,6 +93,10 @@ pub trait Strategy: Send + Sync {
     /// One value for each of [`Self::selectable_fields`].
     fn field_values(&self, _object: &Value) -> Vec<String> {
         Vec::new()
+    }
+
+    fn scale_paths(&self) -> ScalePaths<'_> {
+        ScalePaths { desired: "spec.replicas", actual: "status.replicas", selector: Some("spec.selector") }
     }
 
     /// The seconds that a deleted object stays; `None` for a kind without graceful deletion.
