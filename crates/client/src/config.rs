@@ -123,6 +123,15 @@ impl Config {
         Ok(self)
     }
 
+    /// The certificate authorities that are trusted in place of the system's, if any.
+    pub fn authorities_pem(&self) -> Option<String> {
+        let block = |der: &Vec<u8>| {
+            let lines: String = der.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
+            format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+        };
+        Some(self.cluster.root_cert.as_ref().filter(|all| !all.is_empty())?.iter().map(block).collect())
+    }
+
     /// Authenticates with a client certificate and its key, both in PEM.
     pub fn client_certificate(mut self, certificate: &[u8], key: &[u8]) -> Self {
         self.cluster.auth_info.client_certificate_data = Some(BASE64_STANDARD.encode(certificate));

@@ -17,6 +17,7 @@ use crate::{join, parts};
 
 pub const POD_CIDR: &str = "10.244.0.0/16";
 pub const SERVICE_CIDR: &str = "10.96.0.0/16";
+pub const GRACE: &str = "50s";
 
 /// Kubernetes in one binary
 #[derive(Parser)]
@@ -40,6 +41,9 @@ pub enum Command {
     ///
     /// The first start needs a URL and a token. Later ones need neither, and wait for the server.
     Join(Box<join::Join>),
+    /// Run one part alone, in the foreground, for any cluster's API server
+    #[command(subcommand)]
+    Run(crate::run::Run),
     /// Stop Coracle and all pods on this machine, and remove its mounts, links and rules. Data and images stay
     Down(Location),
     /// Do what down does, and then remove this machine's data, volumes and images too
@@ -83,11 +87,14 @@ pub struct Up {
     /// A further name or address for the API server's certificate
     #[arg(long, value_name = "HOST,...", value_delimiter = ',', value_parser = host)]
     pub tls_san: Vec<String>,
+    /// Do not verify nodes' certificates, for nodes that sign their own. Whoever can pass for a node then sees its streams
+    #[arg(long)]
+    pub kubelet_insecure_tls: bool,
     /// Append a line to this file for every request: who did what, in Kubernetes' audit format
     #[arg(long, value_name = "FILE")]
     pub audit_log: Option<PathBuf>,
     /// A node that is silent for this long is marked as not ready, and its pods leave their Services
-    #[arg(long, value_name = "TIME", default_value = "50s", value_parser = |text: &str| duration(text, 5))]
+    #[arg(long, value_name = "TIME", default_value = GRACE, value_parser = |text: &str| duration(text, 5))]
     pub node_monitor_grace_period: SignedDuration,
     /// How long a new pod that does not say will stay on a silent node, once that is marked
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
@@ -116,7 +123,7 @@ impl Up {
     }
 }
 
-/// What `up` and `join` have in common.
+/// What the commands that run a node have in common.
 #[derive(Args, Clone)]
 pub struct Machine {
     #[command(flatten)]
@@ -162,7 +169,7 @@ impl Location {
     }
 }
 
-fn range(text: &str, longest_prefix: u8) -> Result<Ipv4Net, String> {
+pub fn range(text: &str, longest_prefix: u8) -> Result<Ipv4Net, String> {
     let range: Ipv4Net = text.parse().map_err(|_| "expected an IPv4 range such as 10.1.0.0/16")?;
     if !(8..=longest_prefix).contains(&range.prefix_len()) {
         return Err(format!("the range must be between a /8 and a /{longest_prefix}"));

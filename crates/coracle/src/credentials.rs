@@ -102,9 +102,16 @@ impl Credentials {
     }
 
     /// What the API server calls nodes with.
-    pub fn node_client(&self) -> Result<Connector> {
+    pub fn node_client(&self, verifies: bool) -> Result<Connector> {
         let subject = || Subject::Client { user: coracle_apiserver::NODE_CLIENT.into(), group: None };
-        Ok(Connector::new(Leaf::new(&self.authority, self.clock, subject), self.root(), self.clock)?)
+        let own = Leaf::new(&self.authority, self.clock, subject);
+        if verifies {
+            return Ok(Connector::new(own, self.root(), self.clock)?);
+        }
+        tracing::warn!(
+            "--kubelet-insecure-tls: whoever can take a node's address can read and forge its logs and streams"
+        );
+        Ok(Connector::unverified_as(own, self.clock)?)
     }
 
     fn serving(&self, name: String, hosts: Vec<String>) -> Result<Arc<ServerConfig>> {
@@ -180,7 +187,7 @@ mod tests {
         tokio::spawn(kubeconfig.keep_fresh("https://x".into(), credentials.authority.clone(), clock).unwrap());
         let api_server = serve(credentials.api_server(Vec::new()).unwrap(), "127.0.0.1").await;
         let node = serve(credentials.node("one").unwrap(), "127.0.0.1").await;
-        let node_client = credentials.node_client().unwrap();
+        let node_client = credentials.node_client(true).unwrap();
 
         for day in 1..=731 {
             time::pause();
@@ -205,11 +212,23 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_node_that_signs_its_own_certificate_is_called_only_when_verification_is_off() {
+        let ((_folder, data), (_, address), clock) = (data_dir(), watch::channel(Ipv4Addr::LOCALHOST), Clock::system());
+        let credentials = Credentials::load_or_create(&data, true, clock, address).unwrap();
+        let subject = || Subject::Server { name: "one".into(), hosts: vec!["127.0.0.1".into()] };
+        let own = Leaf::new(&Arc::new(Authority::generate().unwrap()), clock, subject);
+        let port = serve(ServerConfig::new(own, credentials.root(), clock).unwrap(), "127.0.0.1").await;
+        let call = async |verifies| who(&credentials.node_client(verifies).unwrap(), "127.0.0.1", port).await;
+        assert!(call(true).await.is_err());
+        assert_eq!(call(false).await.unwrap(), coracle_apiserver::NODE_CLIENT);
+    }
+
+    #[tokio::test]
     async fn the_serving_certificate_follows_the_hosts_address() {
         let ((_folder, data), (moves, address)) = (data_dir(), watch::channel(Ipv4Addr::new(127, 0, 0, 2)));
         let credentials = Credentials::load_or_create(&data, true, Clock::system(), address).unwrap();
         let port = serve(credentials.api_server(Vec::new()).unwrap(), "127.0.0.3").await;
-        let client = credentials.node_client().unwrap();
+        let client = credentials.node_client(true).unwrap();
         assert!(who(&client, "127.0.0.3", port).await.is_err());
         moves.send_replace(Ipv4Addr::new(127, 0, 0, 3));
         who(&client, "127.0.0.3", port).await.unwrap();

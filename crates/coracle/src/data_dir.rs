@@ -76,7 +76,7 @@ impl Layout {
         self.0.join("membership.json")
     }
 
-    /// Locked by the running `up` or `join`, in the way that lets the kernel name the process. It holds the path
+    /// Locked by the running `up`, `join` or `run node`, in the way that lets the kernel name the process. It holds the path
     /// of the kubeconfig that a server has written.
     pub fn running(&self) -> PathBuf {
         self.0.join("running")
@@ -90,6 +90,16 @@ impl Layout {
     /// Whether a server has started here.
     pub fn has_cluster(&self) -> bool {
         self.authority()[0].exists()
+    }
+
+    pub fn ensure_no_cluster(&self) -> Result<()> {
+        ensure!(
+            !self.has_cluster(),
+            "the data directory {:?} is that of a cluster's server; \
+             start it with `coracle up`, clear it with `coracle reset`, or give another --data-dir",
+            self.0
+        );
+        Ok(())
     }
 
     pub fn ensure_not_joined(&self) -> Result<()> {

@@ -1,4 +1,4 @@
-//! The life of `coracle up` and `coracle join`: start, say so, and wait for a signal or a failure.
+//! The life of `coracle up`, `join` and `run`: start, say so, and wait for a signal or a failure.
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -31,16 +31,22 @@ enum End {
     StartAgain,
 }
 
-pub fn run(location: &Location, start: impl AsyncFn(&mut DataDir) -> Result<Running>) -> Result<()> {
+/// As [`run`], with a data directory.
+pub fn run_in(location: &Location, start: impl AsyncFn(&mut DataDir) -> Result<Running>) -> Result<()> {
+    // It stays locked from one start to the next, so that `coracle down` finds this process.
+    let mut data = DataDir::inspect(location.layout()?)?;
+    run(async || start(&mut data).await)
+}
+
+pub fn run(mut start: impl AsyncFnMut() -> Result<Running>) -> Result<()> {
     // Every connection and every container takes a descriptor, and the usual soft limit is 1,024.
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })
         .context("cannot raise the limit on open files")?;
-    // It stays locked from one start to the next, so that `coracle down` finds this process.
-    let (mut data, mut has_greeted) = (DataDir::inspect(location.layout()?)?, false);
+    let mut has_greeted = false;
     loop {
         let runtime = tokio::runtime::Runtime::new()?;
-        match runtime.block_on(live(start(&mut data), &mut has_greeted)) {
+        match runtime.block_on(live(start(), &mut has_greeted)) {
             // This drops every task, and with them all sockets and all that was known of the store.
             Ok(End::StartAgain) => runtime.shutdown_timeout(Duration::from_secs(10)),
             outcome => {

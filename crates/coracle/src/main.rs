@@ -14,6 +14,7 @@ mod join;
 mod kernel;
 mod kubeconfig;
 mod parts;
+mod run;
 mod secrets;
 mod settings;
 mod snapshot;
@@ -37,8 +38,11 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     tracing_subscriber::fmt().with_max_level(cli.log_level).with_target(false).with_writer(io::stderr).init();
     let outcome = match cli.command {
-        Command::Up(flags) => foreground::run(&flags.machine.location, async |data| up::start(&flags, data).await),
-        Command::Join(flags) => foreground::run(&flags.machine.location, async |data| join::start(&flags, data).await),
+        Command::Up(flags) => foreground::run_in(&flags.machine.location, async |data| up::start(&flags, data).await),
+        Command::Join(flags) => {
+            foreground::run_in(&flags.machine.location, async |data| join::start(&flags, data).await)
+        }
+        Command::Run(part) => run::run(&part),
         Command::Down(location) => briefly(down::down(&location)),
         Command::Reset(flags) => briefly(down::reset(flags)),
         Command::Token(command) => briefly(token::run(command)),

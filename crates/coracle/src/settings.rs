@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use crate::cli::{self, Up};
 use crate::database::EtcdFlags;
 use crate::files;
+use crate::terms::Terms;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -40,6 +41,11 @@ impl Settings {
             false => (Some(node_name(name, given, former.unwrap_or(host_name))?), None),
         };
         Ok(Self { pod_cidr, service_cidr, node_name, former_node_name, etcd })
+    }
+
+    /// For a machine that is no server.
+    pub fn of_node(&Terms { pod_cidr, service_cidr, .. }: &Terms, name: &str) -> Self {
+        Self { pod_cidr, service_cidr, node_name: Some(name.into()), former_node_name: None, etcd: None }
     }
 
     pub fn read(file: &Path) -> Result<Option<Self>> {

@@ -42,6 +42,11 @@ impl Terms {
         !self.disabled.contains(&part)
     }
 
+    pub fn has_network_parts(&self) -> bool {
+        use Optional::{Dns, Ingress, LoadBalancer, NetworkPolicy, PodNetwork, Proxy};
+        [PodNetwork, Proxy, Dns, Ingress, LoadBalancer, NetworkPolicy].into_iter().any(|part| self.runs(part))
+    }
+
     pub fn to_json(&self) -> Value {
         let disabled = self.disabled.iter().filter_map(|part| Some(part.to_possible_value()?.get_name().to_owned()));
         json!({

@@ -4,11 +4,11 @@ use std::fs::File;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use coracle_ambient::{Clock, Random};
 use coracle_apiserver::{ApiServer, Cluster, Files};
+use futures::future::{FutureExt, OptionFuture};
 use tokio::net::TcpListener;
 
 use crate::cli::Up;
@@ -16,7 +16,7 @@ use crate::credentials::{self, Credentials};
 use crate::data_dir::{DataDir, ENCRYPTION_KEYS, Layout, SETTINGS};
 use crate::foreground::Running;
 use crate::kubeconfig::Kubeconfig;
-use crate::parts::{Optional, Role, Wiring, controllers, network, node, scheduler};
+use crate::parts::{Api, Optional, Wiring, controllers, network, node, scheduler};
 use crate::settings::Settings;
 use crate::terms::Terms;
 use crate::{address, database, files, join, snapshot};
@@ -102,7 +102,7 @@ pub async fn start(flags: &Up, data: &mut DataDir) -> Result<Running> {
         address: address.clone(),
         port: listening.port(),
         max_requests_inflight: flags.max_requests_inflight.get(),
-        nodes: Some(credentials.node_client()?),
+        nodes: Some(credentials.node_client(!flags.kubelet_insecure_tls)?),
         token_key: credentials::token_key(data)?,
         audit: audit.map(|file| Box::new(file) as _),
         serves_metrics: terms.runs(Optional::Metrics),
@@ -127,14 +127,23 @@ pub async fn start(flags: &Up, data: &mut DataDir) -> Result<Running> {
     serving.spawn(kubeconfig.keep_fresh(url, credentials.authority.clone(), clock)?);
     serving.spawn(snapshot::automatic::daily(data.clone(), server.clone(), clock));
 
-    let connect = Box::new(move |user: &str| coracle_client::Config::in_memory(server.for_component(user)));
-    let wiring = Arc::new(Wiring::new(Role::Server { candidate }, &flags.machine, terms, address, connect)?);
+    let api = Api::new(candidate, move |user| coracle_client::Config::in_memory(server.for_component(user)))?;
+    let config = coracle_controllers::Config {
+        root_ca: credentials.root().into(),
+        signer: Some(credentials.authority.clone()),
+        pod_cidr: terms.pod_cidr,
+        node_grace: terms.grace,
+    };
+    let controllers = OptionFuture::from(terms.runs(Optional::Controllers).then(|| controllers::start(&api, config)));
+    let scheduler = OptionFuture::from(terms.runs(Optional::Scheduler).then(|| scheduler::start(&api)));
+    let wiring = Wiring { api: api.clone(), is_server: true, machine: flags.machine.clone(), terms, address };
     let on_the_node = async {
         let Some(node) = node else { return Ok(None) };
         let tls = credentials.node(node.name())?;
         node::start(&wiring, node, tls).await.map(Some)
     };
-    let (controllers, scheduler, node) = tokio::try_join!(biased; controllers::start(&wiring, &credentials.authority), scheduler::start(&wiring), on_the_node)?;
+    let (controllers, scheduler, node) =
+        tokio::try_join!(biased; controllers.map(Option::transpose), scheduler.map(Option::transpose), on_the_node)?;
     let (node, beside_it) = node.unzip();
     let parts = [("API server", serving), following].into_iter().chain(controllers).chain(scheduler);
     Ok(Running { greeting, parts: parts.chain(beside_it.into_iter().flatten()).collect(), node, outdated })

@@ -38,7 +38,7 @@ use self::pod_network::PodNetwork;
 pub use self::pod_network::pod_mtu;
 use self::policy::{Enforcer, Policies};
 pub use self::removal::remove;
-use self::rules::{Signal, Source, Writer};
+use self::rules::{Common, PROXY_TABLE, Signal, Source, TABLE, Writer};
 use self::services::Proxy;
 
 #[derive(Clone)]
@@ -85,7 +85,7 @@ pub enum Error {
     Domain(String),
     #[error("cannot remove the pods' links and routes: {0}")]
     Removal(io::Error),
-    #[error("the network cannot follow the API: {0}")]
+    #[error("the network cannot follow the API")]
     Api(#[from] coracle_client::Error),
 }
 
@@ -120,6 +120,20 @@ impl Hooks {
 /// A running part, by its name. Dropping its tasks leaves its rules in force.
 pub type Part = (&'static str, JoinSet<()>);
 
+/// The proxy alone, beside a node that another process runs. Returns once it serves what exists.
+pub async fn start_proxy(
+    node: &str,
+    node_ports: Ipv4Addr,
+    pod_cidr: Ipv4Net,
+    informers: &InformerFactory,
+) -> Result<Part, Error> {
+    kernel::forwarding::switch_on().await?;
+    let signal = Arc::<Signal>::default();
+    let proxy = Proxy::start(PROXY_TABLE, node, node_ports, informers, &signal).await?;
+    let writer = Writer::start(PROXY_TABLE, pod_cidr.trunc(), vec![Box::new(proxy)], signal).await?;
+    Ok(("proxy", JoinSet::from_iter([writer.run()])))
+}
+
 /// Gives the client of a user.
 pub type Connect<'a> = &'a (dyn Fn(&str) -> coracle_client::Result<Clientset> + Sync);
 
@@ -130,7 +144,8 @@ pub async fn start(
     connect: Connect<'_>,
 ) -> Result<(Hooks, Vec<Part>), Error> {
     kernel::forwarding::switch_on().await?;
-    let (signal, mut sources, mut parts) = (Arc::<Signal>::default(), Vec::<Box<dyn Source>>::new(), Vec::new());
+    let (signal, mut parts) = (Arc::<Signal>::default(), Vec::new());
+    let mut sources: Vec<Box<dyn Source>> = vec![Box::new(Common)];
     let mut hooks = Hooks { policies: None, drain: Drain::new(informers, signal.clone()) };
     if config.pod_network {
         let network = PodNetwork::start(&config, informers, &signal).await?;
@@ -140,7 +155,7 @@ pub async fn start(
         pod_network::remove().map_err(Error::Removal)?;
     }
     if config.proxy {
-        sources.push(Box::new(Proxy::start(&config, informers, &signal).await?));
+        sources.push(Box::new(Proxy::start(TABLE, &config.node, config.bind_address, informers, &signal).await?));
         if let Err(error) = Route::of_last_resort(config.service_cidr).add() {
             tracing::warn!(%error, "this host will reach cluster IPs only while it has a default route");
         }
@@ -151,7 +166,7 @@ pub async fn start(
         sources.push(Box::new(enforcer));
     }
     sources.extend(config.dns.clone().map(|dns| Box::new(dns) as _));
-    let writer = Writer::start(config.pod_cidr.trunc(), sources, signal).await?;
+    let writer = Writer::start(TABLE, config.pod_cidr.trunc(), sources, signal).await?;
     parts.push(("writer of network rules", JoinSet::from_iter([writer.run()])));
 
     let client = connect("coracle:dns")?;

@@ -7,14 +7,14 @@ use ipnet::Ipv4Net;
 use crate::kernel::nft::Nft;
 use crate::kernel::routes::{self, LOOPBACK, Route};
 use crate::kernel::{forwarding, links};
-use crate::rules::TABLE;
+use crate::rules::{PROXY_TABLE, TABLE};
 use crate::{Error, pod_network};
 
 /// `bridge` is the link that the pods were on.
 pub async fn remove(bridge: &str, service_cidr: Ipv4Net) -> Result<(), Error> {
-    Nft::open()?
-        .run(&[TABLE, "ip6 coracle"].map(|table| format!("add table {table}\ndelete table {table}\n")).concat())
-        .await?;
+    let tables = [("ip", TABLE), ("ip6", TABLE), ("ip", PROXY_TABLE)];
+    let script = tables.map(|(family, name)| format!("add table {family} {name}\ndelete table {family} {name}\n"));
+    Nft::open(TABLE)?.run(&script.concat()).await?;
     forwarding::revoke().await;
     let remove = || -> io::Result<()> {
         links::remove(bridge)?;

@@ -17,6 +17,8 @@ pub struct Config {
     pub cluster_dns: Option<ClusterDns>,
     pub before_start: Option<BeforeStart>,
     pub before_stop: Option<BeforeStop>,
+    /// Whether the start waits until the node has its range of pod addresses, which is right if it is sure to come.
+    pub awaits_range: bool,
     pub limits: Limits,
     /// The time between two renewals of its lease.
     pub heartbeat: std::time::Duration,

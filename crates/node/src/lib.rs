@@ -52,7 +52,7 @@ pub use self::storage::{PROVISIONER_USER, provision};
 /// A failure that is only ever shown.
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-/// Registers the node and returns when it is Ready, or only waits for another CNI plugin. A task that ends has failed.
+/// Registers the node and returns when it is Ready, or only waits for another program. A task that ends has failed.
 pub async fn start(
     config: Config,
     runtime: Runtime,
@@ -79,18 +79,27 @@ pub async fn start(
     let node = registration.register().await?;
     let heartbeat = config.heartbeat;
     tasks.spawn(async move { lease::renew_for_ever(&node, &client, heartbeat, clock).await });
-    let complaint = registration.prepare_network(config.pod_mtu).await?;
+    let lack = registration.prepare_network(config.awaits_range).await?;
     pods.wait_for_sync().await.map_err(|error| failed(&error))?;
+    let complaint = runtime.outage.borrow().clone();
     registration.report(complaint.as_deref()).await?;
 
     let stats = stats::Stats::new(&config.name, runtime.clone(), pods.clone(), clock);
     tasks.spawn(server::serve(listener, tls, access, stats, pods.clone(), runtime.clone(), clock));
     tasks.spawn(storage.run());
     tasks.spawn(care.run());
-    tasks.spawn(async move { registration.maintain().await });
+    tasks.spawn(async move {
+        let network = async {
+            if let Err(error) = registration.await_network(lack).await {
+                return tracing::error!("{error}");
+            }
+            std::future::pending().await
+        };
+        tokio::select! { biased; () = registration.maintain() => {}, () = network => {} }
+    });
     tasks.spawn(async move {
         // Only a head start: each new sandbox asks again, and its pod shows any failure.
-        let (_, (), ()) = tokio::join!(biased; runtime.ensure_pause_image(), runtime.await_network(), pods.run());
+        let (_, ()) = tokio::join!(biased; runtime.ensure_pause_image(), pods.run());
     });
     Ok(tasks)
 }

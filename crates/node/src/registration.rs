@@ -14,7 +14,7 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
 use tokio::sync::watch;
-use tokio::time::{Duration, Instant, sleep};
+use tokio::time::{Duration, Instant, sleep, timeout};
 
 use crate::backoff::{Backoff, pause_since};
 use crate::capacity::Capacity;
@@ -35,6 +35,13 @@ pub struct Registration {
     facts: NodeStatus,
     address: watch::Receiver<Ipv4Addr>,
     pressure: watch::Receiver<Pressure>,
+    pod_mtu: u32,
+}
+
+/// What the pods' network still needs of another program.
+pub enum Lack {
+    Range,
+    Plugin,
 }
 
 /// What of the status does change.
@@ -58,7 +65,17 @@ impl Registration {
         clock: Clock,
     ) -> Self {
         let (name, address) = (config.name.clone(), config.address.clone());
-        Self { name, runtime, client: client.clone(), clock, informer, facts, address, pressure }
+        Self {
+            name,
+            runtime,
+            client: client.clone(),
+            clock,
+            informer,
+            facts,
+            address,
+            pressure,
+            pod_mtu: config.pod_mtu,
+        }
     }
 
     fn status(&self, node: &Node, complaint: Option<&str>) -> Option<NodeStatus> {
@@ -94,28 +111,30 @@ impl Registration {
         registered.map(Arc::new).map_err(|error| self.failed(error))
     }
 
-    /// Waits for the node's range of addresses, gives it to the runtime, and returns when that can start pods.
+    /// Gives the runtime the node's range of addresses, and returns when it can start pods.
     ///
-    /// Another CNI plugin is usually installed by a pod on the host's network, so for that it returns the complaint.
-    pub async fn prepare_network(&self, mtu: u32) -> Result<Option<String>, Error> {
+    /// What another program must supply may come only after this start, as a CNI plugin does that a pod on the host's
+    /// network installs. Its lack is returned, and is the runtime's outage until [`Self::await_network`] has ended.
+    pub async fn prepare_network(&self, awaits_range: bool) -> Result<Option<Lack>, Error> {
         if !self.runtime.config.has_own_network {
-            return Ok(self
-                .runtime
-                .complaint()
-                .await
-                .inspect(|it| drop(self.runtime.outage.send_replace(Some(it.clone())))));
+            let complaint = self.runtime.complaint().await;
+            self.runtime.outage.send_replace(complaint.clone());
+            return Ok(complaint.map(|_| Lack::Plugin));
         }
-        let key = Key::new("", &self.name);
-        let assigned = self.informer.wait_until(&key, |node| node.and_then(pod_cidr).is_some());
-        let explain = async {
-            sleep(QUIET_FOR).await;
-            tracing::warn!("waiting for a controller to give the node {} an IPv4 spec.podCIDR", self.name);
-            std::future::pending().await
+        let mut assigned = std::pin::pin!(self.range());
+        let range = match timeout(QUIET_FOR, &mut assigned).await {
+            Ok(range) => range,
+            Err(_) => {
+                let complaint = format!("waiting for a controller to give the node {} an IPv4 spec.podCIDR", self.name);
+                tracing::warn!("{complaint}");
+                if !awaits_range {
+                    self.runtime.outage.send_replace(Some(complaint));
+                    return Ok(Some(Lack::Range));
+                }
+                assigned.await
+            }
         };
-        let node = tokio::select! { biased; node = assigned => node, never = explain => never };
-        self.runtime
-            .set_pod_cidr(node.as_deref().and_then(pod_cidr).ok_or_else(|| self.failed("it has no podCIDR"))?, mtu)
-            .await?;
+        self.runtime.set_pod_cidr(range?, self.pod_mtu).await?;
 
         let (began, mut explained) = (Instant::now(), false);
         while let Some(complaint) = self.runtime.complaint().await {
@@ -126,6 +145,21 @@ impl Registration {
             pause_since(began).await;
         }
         Ok(None)
+    }
+
+    /// Returns when what was lacking at the start has come.
+    pub async fn await_network(&self, lack: Option<Lack>) -> Result<(), Error> {
+        let Some(lack) = lack else { return Ok(()) };
+        if let Lack::Range = lack {
+            self.runtime.set_pod_cidr(self.range().await?, self.pod_mtu).await?;
+        }
+        self.runtime.await_network().await;
+        Ok(())
+    }
+
+    async fn range(&self) -> Result<Ipv4Net, Error> {
+        let node = self.informer.wait_until(&Key::new("", &self.name), |node| node.and_then(pod_cidr).is_some()).await;
+        node.as_deref().and_then(pod_cidr).ok_or_else(|| self.failed("it has no podCIDR"))
     }
 
     /// Makes the Node's status true: Ready, unless there is a complaint. A Node that was deleted stays so.

@@ -92,6 +92,12 @@ impl Connector {
         Ok(Self(Arc::new(config.with_no_client_auth()).into()))
     }
 
+    /// As [`Self::unverified`], but it shows its own certificate.
+    pub fn unverified_as(own: Leaf, clock: Clock) -> Result<Self, Error> {
+        let config = client(clock)?.dangerous().with_custom_certificate_verifier(Arc::new(Possession::new(&[])));
+        Ok(Self(Arc::new(config.with_client_cert_resolver(Arc::new(own))).into()))
+    }
+
     fn resolving(own: Arc<dyn ResolvesClientCert>, authority: &str, clock: Clock) -> Result<Self, Error> {
         let config = client(clock)?.with_root_certificates(roots(authority)?).with_client_cert_resolver(own);
         Ok(Self(Arc::new(config).into()))

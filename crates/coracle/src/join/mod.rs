@@ -10,7 +10,7 @@ mod uplink;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::Args;
 use coracle_ambient::Clock;
 use coracle_apiserver::Files;
@@ -30,7 +30,7 @@ use crate::address;
 use crate::cli::Machine;
 use crate::data_dir::{DataDir, Layout};
 use crate::foreground::Running;
-use crate::parts::{Role, Wiring, node};
+use crate::parts::{Api, Wiring, node};
 use crate::settings::{self, Settings};
 use crate::terms::Terms;
 
@@ -49,11 +49,7 @@ pub async fn start(Join { url, token, machine }: &Join, data: &mut DataDir) -> R
     node::preflight(machine)?;
     coracle_network::preflight()?;
     let clock = Clock::system();
-    ensure!(
-        !data.has_cluster(),
-        "the data directory {:?} is that of a cluster's server; start it with `coracle up`, or clear it with `coracle reset`",
-        data.0
-    );
+    data.ensure_no_cluster()?;
     let recorded = Membership::recorded_name(data)?;
     let name = settings::node_name(recorded, machine.node_name.clone(), coracle_node::host_name())?;
     let claim = node::Claim::new(machine, name.clone(), "join from another machine")?;
@@ -64,12 +60,12 @@ pub async fn start(Join { url, token, machine }: &Join, data: &mut DataDir) -> R
     let (address, following) = address::follow(machine)?;
     let Connected { membership, uplink, mut terms, tls, mut tasks } =
         connect(membership, data, address.clone(), clock).await?;
-    let (pod_cidr, service_cidr, node_name) = (terms.pod_cidr, terms.service_cidr, Some(name.clone()));
-    Settings { pod_cidr, service_cidr, node_name, former_node_name: None, etcd: None }.record(&data.settings())?;
+    Settings::of_node(&terms, &name).record(&data.settings())?;
     terms.disabled.extend(&machine.disable);
     let warming = claim.warm_up(&terms);
     let caller = |user: &str| if user.starts_with("system:node:") { Caller::Node } else { Caller::Agent };
-    let wiring = Wiring::new(Role::Joined, machine, terms, address, Box::new(move |user| uplink.config(caller(user))))?;
+    let api = Api::new(None, move |user| uplink.config(caller(user)))?;
+    let wiring = Wiring { api, is_server: false, machine: machine.clone(), terms, address };
     let subscription = follow_servers(&wiring, membership);
     tasks.spawn(async move {
         let _subscription = subscription;
@@ -111,7 +107,7 @@ async fn connect(
 
 /// The servers are the endpoints of `default/kubernetes`.
 fn follow_servers(wiring: &Wiring, membership: watch::Sender<Membership>) -> Subscription {
-    wiring.informers.informer::<EndpointSlice>().subscribe(move |event| {
+    wiring.api.informers.informer::<EndpointSlice>().subscribe(move |event| {
         let Some(slice) = event.after().filter(|slice| Key::of(&***slice) == Key::new("default", "kubernetes")) else {
             return;
         };

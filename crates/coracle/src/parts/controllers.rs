@@ -4,39 +4,29 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use coracle_client::Key;
-use coracle_tls::Authority;
+use coracle_controllers::Config;
 use k8s_openapi::api::core::v1::ServiceAccount;
 
 use super::leadership::lead;
-use super::{Optional, Part, Wiring};
+use super::{Api, Part};
 
-const NAME: &str = "kube-controller-manager";
+pub const NAME: &str = "kube-controller-manager";
 
 /// Returns when a pod can be created in `default`.
-pub async fn start(wiring: &Arc<Wiring>, authority: &Arc<Authority>) -> Result<Option<Part>> {
-    if !wiring.terms.runs(Optional::Controllers) {
-        return Ok(None);
-    }
-    let config = coracle_controllers::Config {
-        root_ca: authority.root().into(),
-        signer: Some(authority.clone()),
-        pod_cidr: wiring.terms.pod_cidr,
-        node_grace: wiring.terms.grace,
-    };
-    let own = wiring.clone();
+pub async fn start(api: &Arc<Api>, config: Config) -> Result<Part> {
+    let own = api.clone();
     let start = move || {
-        let (wiring, config) = (own.clone(), config.clone());
+        let (api, config) = (own.clone(), config.clone());
         async move {
             let connect = |account: &str| {
-                let client = wiring.client(&coracle_controllers::user(account), NAME);
-                client.expect("a client in memory has no setting that could be wrong")
+                let client = api.client(&coracle_controllers::user(account), NAME);
+                client.expect("a client in memory or a shared one has no setting that could be wrong")
             };
-            Ok(coracle_controllers::start(config, &connect, &wiring.informers, wiring.clock, wiring.random.clone())
-                .await?)
+            Ok(coracle_controllers::start(config, &connect, &api.informers, api.clock, api.random.clone()).await?)
         }
     };
-    let tasks = lead(wiring, NAME, start).await?;
-    let accounts = wiring.informers.informer::<ServiceAccount>();
+    let tasks = lead(api, NAME, start).await?;
+    let accounts = api.informers.informer::<ServiceAccount>();
     accounts.wait_until(&Key::new("default", "default"), |found| found.is_some()).await;
-    Ok(Some(("controller manager", tasks)))
+    Ok(("controller manager", tasks))
 }

@@ -8,6 +8,7 @@ pub mod scheduler;
 mod storage;
 
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -37,47 +38,55 @@ pub enum Optional {
     Metrics,
 }
 
-pub enum Role {
-    /// Where several share the store, it has a name under which it stands for election.
-    Server {
-        candidate: Option<String>,
-    },
-    Joined,
-}
-
-/// Gives a way to the API that has at least the rights of a user.
-type Connect = Box<dyn Fn(&str) -> Config + Send + Sync>;
+/// Gives a client that has at least the rights of a user, under the name of an agent.
+type Connect = Box<dyn Fn(&str, &str) -> coracle_client::Result<Clientset> + Send + Sync>;
 
 /// What every component is started with.
-pub struct Wiring {
-    pub role: Role,
-    pub machine: Machine,
-    pub terms: Terms,
+pub struct Api {
+    /// The name under which this process stands for election, where others may run the same parts.
+    pub candidate: Option<String>,
+    /// Whether it has won one, and has started that part.
+    pub has_led: watch::Sender<bool>,
     pub clock: Clock,
     pub random: Random,
-    /// Where others reach this host.
-    pub address: watch::Receiver<Ipv4Addr>,
     /// Shared, so that each object is decoded once.
     pub informers: InformerFactory,
     connect: Connect,
 }
 
-impl Wiring {
+impl Api {
+    /// Each component gets the identity that `config` gives for its user.
     pub fn new(
-        role: Role,
-        machine: &Machine,
-        terms: Terms,
-        address: watch::Receiver<Ipv4Addr>,
-        connect: Connect,
-    ) -> Result<Self> {
-        let informers =
-            InformerFactory::new(&Clientset::new(connect(coracle_controllers::MANAGER).user_agent("coracle"))?);
-        let (machine, clock, random) = (machine.clone(), Clock::system(), Random::system());
-        Ok(Self { role, machine, terms, clock, random, address, informers, connect })
+        candidate: Option<String>,
+        config: impl Fn(&str) -> Config + Send + Sync + 'static,
+    ) -> Result<Arc<Self>> {
+        let connect = move |user: &str, agent: &str| Clientset::new(config(user).user_agent(agent));
+        Ok(Self::of(candidate, &connect(coracle_controllers::MANAGER, "coracle")?, Box::new(connect)))
+    }
+
+    /// All components share one identity.
+    pub fn over(client: Clientset, candidate: String) -> Arc<Self> {
+        Self::of(Some(candidate), &client.clone(), Box::new(move |_, _| Ok(client.clone())))
+    }
+
+    fn of(candidate: Option<String>, reader: &Clientset, connect: Connect) -> Arc<Self> {
+        let (clock, random, informers) = (Clock::system(), Random::system(), InformerFactory::new(reader));
+        Arc::new(Self { candidate, has_led: watch::Sender::new(false), clock, random, informers, connect })
     }
 
     /// `agent` names the client as a field manager.
     pub fn client(&self, user: &str, agent: &str) -> coracle_client::Result<Clientset> {
-        Clientset::new((self.connect)(user).user_agent(agent))
+        (self.connect)(user, agent)
     }
+}
+
+/// What the node and the parts beside it are started with.
+pub struct Wiring {
+    pub api: Arc<Api>,
+    /// Whether this process is also an API server, whose flags hold for the cluster.
+    pub is_server: bool,
+    pub machine: Machine,
+    pub terms: Terms,
+    /// Where others reach this host.
+    pub address: watch::Receiver<Ipv4Addr>,
 }

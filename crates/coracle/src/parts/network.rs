@@ -8,7 +8,7 @@ use clap::Args;
 use coracle_network::{Config, Dns};
 use coracle_node::{BeforeStart, BeforeStop, ClusterDns};
 
-use super::{Optional, Part, Role, Wiring};
+use super::{Optional, Part, Wiring};
 use crate::terms::Terms;
 
 #[derive(Args)]
@@ -56,29 +56,34 @@ pub async fn start(wiring: &Wiring, node: &str) -> Result<Network> {
     let terms = &wiring.terms;
     let default = terms.service_cidr.hosts().nth(9).filter(|_| terms.runs(Optional::Dns));
     let dns = terms.cluster_dns.or(default).map(|address| Dns { address, domain: terms.cluster_domain.clone() });
+    let cluster_dns = dns.clone().map(|Dns { address, domain }| ClusterDns { address, domain });
+    // So such a node needs no more rights than a kubelet.
+    if !wiring.is_server && !terms.has_network_parts() {
+        return Ok(Network { parts: Vec::new(), cluster_dns, before_start: None, before_stop: None });
+    }
     let config = Config {
         node: node.to_owned(),
         address: wiring.address.clone(),
         bind_address: wiring.machine.bind_address,
         pod_cidr: terms.pod_cidr,
         service_cidr: terms.service_cidr,
-        random: wiring.random.clone(),
+        random: wiring.api.random.clone(),
         direct_routes: terms.direct_routes,
-        is_server: matches!(wiring.role, Role::Server { .. }),
+        is_server: wiring.is_server,
         pod_network: terms.runs(Optional::PodNetwork),
         proxy: terms.runs(Optional::Proxy),
-        dns: dns.clone().filter(|_| terms.runs(Optional::Dns)),
+        dns: dns.filter(|_| terms.runs(Optional::Dns)),
         load_balancer: terms.runs(Optional::LoadBalancer),
         ingress: terms.runs(Optional::Ingress),
         policies: terms.runs(Optional::NetworkPolicy),
     };
-    let connect = |user: &str| wiring.client(user, &user.replace(':', "-"));
-    let (hooks, parts) = coracle_network::start(config, &wiring.informers, &connect).await?;
+    let connect = |user: &str| wiring.api.client(user, &user.replace(':', "-"));
+    let (hooks, parts) = coracle_network::start(config, &wiring.api.informers, &connect).await?;
     let hooks = Arc::new(hooks);
     let also = hooks.clone();
     Ok(Network {
         parts,
-        cluster_dns: dns.map(|Dns { address, domain }| ClusterDns { address, domain }),
+        cluster_dns,
         before_start: Some(Arc::new(move |pod, address| Box::pin(hooks.clone().before_start(pod, address)))),
         before_stop: Some(Arc::new(move |pod| Box::pin(also.clone().before_stop(pod)))),
     })

@@ -136,21 +136,22 @@ impl Running {
 pub async fn start(wiring: &Wiring, warming: Warming, tls: Arc<ServerConfig>) -> Result<(Running, Vec<Part>)> {
     let Warming(Claim { name, runtime, listener }, starting) = warming;
     let (network, storage) = tokio::try_join!(biased; network::start(wiring, &name), storage::start(wiring, &name))?;
-    let client = wiring.client(&format!("system:node:{name}"), "kubelet")?;
+    let client = wiring.api.client(&format!("system:node:{name}"), "kubelet")?;
     let config = coracle_node::Config {
         name: name.clone(),
         address: wiring.address.clone(),
         cluster_dns: network.cluster_dns,
         before_start: network.before_start,
         before_stop: network.before_stop,
+        awaits_range: wiring.terms.runs(Optional::Controllers),
         limits: wiring.machine.node.limits(),
         heartbeat: wiring.terms.grace.unsigned_abs() / 5,
         pod_mtu: coracle_network::pod_mtu(*wiring.address.borrow()),
     };
-    let tasks = coracle_node::start(config, starting.await??, client.clone(), wiring.clock, listener, tls).await?;
+    let tasks = coracle_node::start(config, starting.await??, client.clone(), wiring.api.clock, listener, tls).await?;
     if wiring.terms.runs(Optional::Controllers) && runtime.has_own_network {
         let key = Key::new("", &name);
-        wiring.informers.informer::<Node>().wait_until(&key, |node| node.is_some_and(is_known_as_ready)).await;
+        wiring.api.informers.informer::<Node>().wait_until(&key, |node| node.is_some_and(is_known_as_ready)).await;
     }
     Ok((Running { part: ("node", tasks), name, runtime, client }, network.parts.into_iter().chain(storage).collect()))
 }

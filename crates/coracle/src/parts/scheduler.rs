@@ -5,13 +5,12 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::leadership::lead;
-use super::{Optional, Part, Wiring};
+use super::{Api, Part};
 
-pub async fn start(wiring: &Arc<Wiring>) -> Result<Option<Part>> {
-    if !wiring.terms.runs(Optional::Scheduler) {
-        return Ok(None);
-    }
-    let (own, client) = (wiring.clone(), wiring.client("system:kube-scheduler", "kube-scheduler")?);
+pub const NAME: &str = "kube-scheduler";
+
+pub async fn start(api: &Arc<Api>) -> Result<Part> {
+    let (own, client) = (api.clone(), api.client("system:kube-scheduler", NAME)?);
     let start = move || {
         let (own, client) = (own.clone(), client.clone());
         async move {
@@ -19,5 +18,5 @@ pub async fn start(wiring: &Arc<Wiring>) -> Result<Option<Part>> {
                 .await?)
         }
     };
-    Ok(Some(("scheduler", lead(wiring, "kube-scheduler", start).await?)))
+    Ok(("scheduler", lead(api, NAME, start).await?))
 }

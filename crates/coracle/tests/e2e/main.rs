@@ -16,6 +16,7 @@ mod first_run;
 mod host;
 mod ingress;
 mod machines;
+mod parts;
 mod pods;
 mod policies;
 mod restarts;

@@ -34,18 +34,20 @@ pub struct Meddling {
 
 pub struct Nft {
     program: PathBuf,
+    /// The name of our table.
+    table: &'static str,
     questions: OwnedFd,
     announcements: UdpSocket,
     meddling: Meddling,
 }
 
 impl Nft {
-    pub fn open() -> Result<Self, Error> {
+    pub fn open(table: &'static str) -> Result<Self, Error> {
         let program = super::find("nft").ok_or(Error::NoNft)?;
         let open = || {
             let (questions, announcements) =
                 (netlink::open(Some(NETFILTER), 0)?, netlink::listen(Some(NETFILTER), CHANGES)?);
-            Ok(Self { program, questions, announcements, meddling: Meddling::default() })
+            Ok(Self { program, table, questions, announcements, meddling: Meddling::default() })
         };
         open().map_err(|error: io::Error| Error::Nft(error.to_string()))
     }
@@ -65,12 +67,12 @@ impl Nft {
         let file = File::from(rustix::fs::memfd_create("rules", MemfdFlags::CLOEXEC)?);
         file.write_all_at(script.as_bytes(), 0)?;
         let before = self.generation()?;
-        self.meddling.hear(&self.announcements, None, false);
+        self.meddling.hear(&self.announcements, self.table, None, false);
         let child = Command::new(&self.program).args(["-f", "-"]).stdin(file).stderr(Stdio::piped()).spawn()?;
         let own = child.id();
         let output = child.wait_with_output().await?;
         let alone = self.generation()? == before.wrapping_add(1);
-        self.meddling.hear(&self.announcements, own, alone);
+        self.meddling.hear(&self.announcements, self.table, own, alone);
         Ok(output)
     }
 
@@ -86,7 +88,7 @@ impl Nft {
     pub async fn meddled(&mut self) -> Meddling {
         while self.meddling == Meddling::default() {
             let hear = || {
-                self.meddling.hear(&self.announcements, None, false);
+                self.meddling.hear(&self.announcements, self.table, None, false);
                 Err::<(), _>(ErrorKind::WouldBlock.into())
             };
             self.announcements.readable().await.and_then(|()| self.announcements.try_io(Interest::READABLE, hear)).ok();
@@ -97,7 +99,7 @@ impl Nft {
 
 impl Meddling {
     /// Reads all announcements so far. `own` is our process, and `alone` says that no other has changed anything.
-    fn hear(&mut self, socket: &UdpSocket, own: Option<u32>, alone: bool) {
+    fn hear(&mut self, socket: &UdpSocket, ours: &str, own: Option<u32>, alone: bool) {
         let mut buffer = vec![0; DATAGRAM];
         loop {
             match rustix::net::recv(socket, &mut buffer[..], RecvFlags::DONTWAIT) {
@@ -105,7 +107,7 @@ impl Meddling {
                 Ok((length, _)) => {
                     for message in netlink::messages(&buffer[..length]).filter(|message| Some(message.cause) != own) {
                         let table = message.body.get(4..).and_then(|attributes| find(attributes, &FIRST));
-                        self.ours |= table == Some(b"coracle\0");
+                        self.ours |= table.and_then(|name| name.strip_suffix(b"\0")) == Some(ours.as_bytes());
                         self.filter |= table == Some(b"filter\0");
                     }
                 }

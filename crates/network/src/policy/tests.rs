@@ -24,7 +24,7 @@ fn script(mut spec: Value) -> String {
     let policy = from_value(json!({"metadata": {"namespace": "shop"}, "spec": spec})).unwrap();
     let mut table = Table::default();
     table.set(OWNER, compile::compile(&[policy], &world));
-    let script = table.contents().to_string().replace(" ip coracle", "").replace('\n', " ");
+    let script = table.contents().script(crate::rules::TABLE).to_string().replace(" ip coracle", "").replace('\n', " ");
     let id = script.split(['-', ' ']).find(|word| word.len() == 16).unwrap();
     script.replace(&format!("-{id}"), "")
 }

@@ -10,7 +10,7 @@ use ipnet::Ipv4Net;
 use tokio::sync::{Notify, watch};
 
 use self::table::Change;
-pub use self::table::{Contents, TABLE, Table};
+pub use self::table::{Contents, PROXY_TABLE, TABLE, Table};
 use crate::Error;
 use crate::kernel::forwarding;
 use crate::kernel::nft::Nft;
@@ -59,6 +59,15 @@ pub trait Source: Send {
     fn applied(&mut self, _rewritten: bool) {}
 }
 
+/// What every node has.
+pub struct Common;
+
+impl Source for Common {
+    fn fixed(&self) -> String {
+        include_str!("table.nft").into()
+    }
+}
+
 /// Tells the writer that a source has news. All that piles up during one transaction goes into the next.
 #[derive(Default)]
 pub struct Signal {
@@ -82,6 +91,7 @@ impl Signal {
 }
 
 pub struct Writer {
+    name: &'static str,
     nft: Nft,
     pods: Ipv4Net,
     table: Table,
@@ -91,11 +101,23 @@ pub struct Writer {
 
 impl Writer {
     /// Replaces the rules of an earlier run in one transaction, so the sources must know all that they want.
-    pub async fn start(pods: Ipv4Net, sources: Vec<Box<dyn Source>>, signal: Arc<Signal>) -> Result<Self, Error> {
-        let mut writer = Self { nft: Nft::open()?, pods, table: Table::default(), sources, signal };
+    pub async fn start(
+        name: &'static str,
+        pods: Ipv4Net,
+        sources: Vec<Box<dyn Source>>,
+        signal: Arc<Signal>,
+    ) -> Result<Self, Error> {
+        let mut writer = Self { name, nft: Nft::open(name)?, pods, table: Table::default(), sources, signal };
         writer.write(true).await?;
-        forwarding::exempt(pods).await;
+        writer.exempt().await;
         Ok(writer)
+    }
+
+    /// Carrying pods' packets is the business of the node's network, and not of a proxy beside it.
+    async fn exempt(&mut self) {
+        if self.name == TABLE {
+            forwarding::exempt(self.pods).await;
+        }
     }
 
     pub async fn run(mut self) {
@@ -105,7 +127,7 @@ impl Writer {
                 biased;
                 meddling = self.nft.meddled() => {
                     if meddling.filter {
-                        forwarding::exempt(self.pods).await;
+                        self.exempt().await;
                     }
                     if meddling.ours {
                         tracing::info!("another program may have changed Coracle's nftables table; writing it again");
@@ -134,12 +156,14 @@ impl Writer {
         let change = self.table.take_change();
         if rewrite {
             let fixed: String = self.sources.iter().map(|source| source.fixed()).collect();
-            let (pods, own, contents) = (self.pods, include_str!("table.nft"), self.table.contents());
+            let (name, pods, contents) = (self.name, self.pods, self.table.contents());
+            let contents = contents.script(name).to_string();
             let script =
-                format!("define pods = {pods}\nadd table {TABLE}\ndelete table {TABLE}\n{own}{fixed}{contents}");
+                format!("define pods = {pods}\nadd table ip {name}\ndelete table ip {name}\n{fixed}{contents}");
             self.nft.run(&script).await?;
         } else if change != Change::default() {
-            self.nft.run(&change.to_string()).await?;
+            let script = change.script(self.name).to_string();
+            self.nft.run(&script).await?;
         }
         self.sources.iter_mut().for_each(|source| source.applied(rewrite));
         self.signal.served.send_replace(ticket);

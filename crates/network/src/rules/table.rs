@@ -6,7 +6,10 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 use std::sync::Arc;
 
-pub const TABLE: &str = "ip coracle";
+/// The table, in the family `ip`, of all parts in a node's process.
+pub const TABLE: &str = "coracle";
+/// That of a proxy in a process of its own, since a table has one writer.
+pub const PROXY_TABLE: &str = "coracle-proxy";
 
 pub type Text = Arc<str>;
 
@@ -53,7 +56,6 @@ pub struct Table {
     touched: BTreeMap<Item, Option<Text>>,
 }
 
-/// It prints as an nft script.
 #[derive(Debug, Default, PartialEq)]
 pub struct Change {
     /// Each with whether it is about to be defined anew.
@@ -104,19 +106,24 @@ impl Table {
     }
 }
 
-impl Display for Change {
-    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+impl Change {
+    /// As nft reads it.
+    pub fn script(&self, table: &str) -> impl Display {
+        fmt::from_fn(move |out| self.write(out, table))
+    }
+
+    fn write(&self, out: &mut Formatter<'_>, table: &str) -> fmt::Result {
         // Nothing can go while something else names it, or be named before it is there.
-        elements(out, "delete", self.remove.iter().map(|(item, _)| (item, "")))?;
+        elements(out, table, "delete", self.remove.iter().map(|(item, _)| (item, "")))?;
         for (item, _) in &self.remove {
             if let Item::Chain(name) = item {
-                writeln!(out, "flush chain {TABLE} {name}")?;
+                writeln!(out, "flush chain ip {table} {name}")?;
             }
         }
         for (item, _) in self.remove.iter().filter(|(_, stays)| !stays) {
             match item {
-                Item::Set(name) => writeln!(out, "delete set {TABLE} {name}")?,
-                Item::Chain(name) => writeln!(out, "delete chain {TABLE} {name}")?,
+                Item::Set(name) => writeln!(out, "delete set ip {table} {name}")?,
+                Item::Chain(name) => writeln!(out, "delete chain ip {table} {name}")?,
                 Item::Element(..) => {}
             }
         }
@@ -124,29 +131,34 @@ impl Display for Change {
             match item {
                 Item::Set(name) => {
                     let kind = if definition.contains(" : ") { "map" } else { "set" };
-                    writeln!(out, "add {kind} {TABLE} {name} {{ {definition}; }}")?;
+                    writeln!(out, "add {kind} ip {table} {name} {{ {definition}; }}")?;
                 }
-                Item::Chain(name) => writeln!(out, "add chain {TABLE} {name}")?,
+                Item::Chain(name) => writeln!(out, "add chain ip {table} {name}")?,
                 Item::Element(..) => {}
             }
         }
         for (item, rules) in &self.add {
             if let Item::Chain(name) = item {
-                rules.lines().try_for_each(|rule| writeln!(out, "add rule {TABLE} {name} {rule}"))?;
+                rules.lines().try_for_each(|rule| writeln!(out, "add rule ip {table} {name} {rule}"))?;
             }
         }
-        elements(out, "add", self.add.iter().map(|(item, value)| (item, &**value)))
+        elements(out, table, "add", self.add.iter().map(|(item, value)| (item, &**value)))
     }
 }
 
 /// One command for each set, which nft reads much faster than one for each element.
-fn elements<'a>(out: &mut Formatter<'_>, verb: &str, items: impl Iterator<Item = (&'a Item, &'a str)>) -> fmt::Result {
+fn elements<'a>(
+    out: &mut Formatter<'_>,
+    table: &str,
+    verb: &str,
+    items: impl Iterator<Item = (&'a Item, &'a str)>,
+) -> fmt::Result {
     let element = |(item, value): (&'a Item, _)| match item {
         Item::Element(set, key) => Some((set, key, value)),
         Item::Set(_) | Item::Chain(_) => None,
     };
     for elements in Vec::from_iter(items.filter_map(element)).chunk_by(|a, b| a.0 == b.0) {
-        writeln!(out, "{verb} element {TABLE} {} {{", elements[0].0)?;
+        writeln!(out, "{verb} element ip {table} {} {{", elements[0].0)?;
         for (_, key, value) in elements {
             writeln!(out, "{key}{}{value},", if value.is_empty() { "" } else { " : " })?;
         }
@@ -177,12 +189,12 @@ mod tests {
         table.take_change();
         table.set("owner", version(2));
         assert_eq!(
-            table.take_change().to_string().replace(" ip coracle", "").replace('\n', "|"),
+            table.take_change().script(TABLE).to_string().replace(" ip coracle", "").replace('\n', "|"),
             "delete element map {|key,|}|flush chain c1|flush chain kept|delete set s1|delete chain c1|\
              add set s2 { type ipv4_addr; }|add chain c2|add chain kept|add rule c2 ip saddr @s2 drop|\
              add rule kept jump c2|add element map {|key : goto c2,|}|"
         );
-        assert_eq!(table.take_change().to_string(), "");
+        assert_eq!(table.take_change().script(TABLE).to_string(), "");
     }
 
     fn contents() -> impl Strategy<Value = BTreeMap<Item, Text>> {

@@ -10,6 +10,7 @@ mod rules;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -23,11 +24,12 @@ use self::health::Health;
 use self::plan::Here;
 pub use self::plan::OTHER_PROXY;
 use crate::rules::{Signal, Source, Table};
-use crate::{Config, Error, endpoints};
+use crate::{Error, endpoints};
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 
 pub struct Proxy {
+    table: &'static str,
     here: Here,
     services: Lister<Service>,
     slices: Index<EndpointSlice>,
@@ -39,8 +41,14 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// Returns when it knows every Service.
-    pub async fn start(config: &Config, informers: &InformerFactory, signal: &Arc<Signal>) -> Result<Self, Error> {
+    /// Returns when it knows every Service. `table` is the name of the one that its rules go into.
+    pub async fn start(
+        table: &'static str,
+        node: &str,
+        node_ports: Ipv4Addr,
+        informers: &InformerFactory,
+        signal: &Arc<Signal>,
+    ) -> Result<Self, Error> {
         let (services, slices) = (informers.informer::<Service>(), informers.informer::<EndpointSlice>());
         let (nodes, changed) = (informers.informer::<Node>(), Arc::<Mutex<BTreeSet<Key>>>::default());
         let touch = || {
@@ -51,7 +59,7 @@ impl Proxy {
             }
         };
         let (by_service, by_slice, by_node) = (touch(), touch(), touch());
-        let (all, own) = (services.lister().clone(), config.node.clone());
+        let (all, own) = (services.lister().clone(), node.to_owned());
         let on_node = move |event: Event<Node>| {
             let [before, after] = [event.before(), event.after()].map(|node| node?.labels().get(ZONE));
             if before != after && event.object().metadata.name.as_ref() == Some(&own) {
@@ -66,7 +74,8 @@ impl Proxy {
         services.wait_for_sync().await?;
         slices.wait_for_sync().await?;
         Ok(Self {
-            here: Here { name: config.node.clone(), zone: None, node_ports: config.bind_address },
+            table,
+            here: Here { name: node.into(), zone: None, node_ports },
             services: services.lister().clone(),
             slices: endpoints::by_service(&slices),
             nodes: nodes.lister().clone(),
@@ -89,7 +98,7 @@ impl Proxy {
 
 impl Source for Proxy {
     fn fixed(&self) -> String {
-        include_str!("table.nft").to_owned()
+        format!("table ip {} {{\n{}}}\n", self.table, include_str!("table.nft"))
     }
 
     fn catch_up(&mut self, table: &mut Table) {

@@ -39,7 +39,7 @@ fn routes(plan: &Plan) -> Vec<String> {
 fn script(plan: &Plan) -> String {
     let mut table = Table::default();
     table.set("web", rules::contents(plan));
-    table.contents().to_string()
+    table.contents().script(crate::rules::TABLE).to_string()
 }
 
 #[test]
