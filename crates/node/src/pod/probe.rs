@@ -107,6 +107,9 @@ fn seconds(count: i32) -> Duration {
 
 #[cfg(test)]
 mod tests {
+    use bytes::Bytes;
+    use http_body_util::{BodyExt, Full};
+    use hyper_util::rt::{TokioExecutor, TokioIo};
     use parking_lot::Mutex;
     use serde_json::{from_value, json};
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -124,6 +127,38 @@ mod tests {
         let verdict = prober.until_changed(Some(true), |why| *told.lock() = why.to_string());
         assert!(timeout(Duration::from_secs(600), verdict).await.is_err());
         assert!(told.lock().starts_with("errored") && told.lock().contains("undeclared"));
+    }
+
+    #[tokio::test]
+    async fn a_grpc_probe_passes_only_while_the_service_says_that_it_serves() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let answer = async |request: http::Request<hyper::body::Incoming>| {
+            assert_eq!(request.uri().path(), "/grpc.health.v1.Health/Check");
+            let status = if request.collect().await?.to_bytes().ends_with(b"well") { 1 } else { 2 };
+            let trailers = http::HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]);
+            let message = Full::new(Bytes::from(vec![0, 0, 0, 0, 2, 8, status]));
+            Ok::<_, hyper::Error>(http::Response::new(message.with_trailers(async { Some(Ok(trailers)) })))
+        };
+        let server = tokio::spawn(async move {
+            loop {
+                let socket = TokioIo::new(listener.accept().await.unwrap().0);
+                let server = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
+                tokio::spawn(server.serve_connection(socket, hyper::service::service_fn(answer)));
+            }
+        });
+        let (container, cri) = (Container::default(), Cri::new("/nonexistent".as_ref()));
+        let once = async |service| {
+            let reach =
+                Reach { cri: &cri, clock: Default::default(), id: "a", pod_ip: "127.0.0.1", container: &container };
+            let probe = from_value(json!({"grpc": {"port": port, "service": service}, "timeoutSeconds": 60})).unwrap();
+            Prober { reach, probe: &probe }.once().await
+        };
+        once("well").await.unwrap();
+        assert!(once("ill").await.unwrap_err().to_string().contains("NOT_SERVING"));
+        server.abort();
+        server.await.unwrap_err();
+        assert!(matches!(once("well").await, Err(Miss::Failed(_))));
     }
 
     #[tokio::test]

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use coracle_api::pod::is_terminal;
+use coracle_api::pod::{is_ready, is_terminal};
 use coracle_client::Key;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, PodSpec, PodStatus};
@@ -28,6 +29,8 @@ use crate::backoff::Backoff;
 const RESYNC: Duration = Duration::from_secs(600);
 /// A silent API server must not keep a pod from being restarted.
 const REPORT_PATIENCE: Duration = Duration::from_secs(10);
+/// Clients that change an image go on to read and write the pod, and count on a kubelet's pace in answering the change.
+const AFTER_NEW_IMAGE: Duration = Duration::from_secs(1);
 
 /// The last that the API server has said of a pod, and what the node wants of it.
 pub struct Latest {
@@ -76,6 +79,25 @@ pub struct Worker {
     announced: BTreeMap<String, Waiting>,
     /// How many rounds in a row could not look or report.
     failures: u32,
+    lull: Lull,
+}
+
+/// The time in which a pod whose image was changed is left alone. Further changes in it cost no further restart.
+#[derive(Default)]
+struct Lull(Option<Range<Timestamp>>);
+
+impl Lull {
+    fn notice(&mut self, old: &Pod, new: &Pod, now: Timestamp) {
+        let [before, after] = [old, new].map(|pod| pod.spec.iter().flat_map(|it| &it.containers).map(|it| &it.image));
+        if is_ready(old) && !before.eq(after) && self.end(new, now).is_none() {
+            self.0 = Some(now..now + AFTER_NEW_IMAGE);
+        }
+    }
+
+    /// `None` once it is over. A deletion does not wait.
+    fn end(&self, pod: &Pod, now: Timestamp) -> Option<Timestamp> {
+        Some(self.0.as_ref().filter(|time| time.contains(&now) && pod.metadata.deletion_timestamp.is_none())?.end)
+    }
 }
 
 enum Next {
@@ -100,6 +122,7 @@ impl Worker {
             jobs: Jobs::default(),
             announced: BTreeMap::new(),
             failures: 0,
+            lull: Lull::default(),
         })
     }
 
@@ -154,6 +177,7 @@ impl Worker {
             if (&old.labels, &old.annotations) != (&new.labels, &new.annotations) {
                 self.memory.sources_changed(false);
             }
+            self.lull.notice(&self.target.pod, &pod, self.target.context.clock.now());
             self.target.pod = pod;
         }
         let is_ordered = order.is_some() && !self.memory.sheds;
@@ -177,6 +201,9 @@ impl Worker {
             Err(error) => return self.retry(None, &format!("cannot look at it in the runtime: {error}")),
         };
         self.read_inbox();
+        if let Some(end) = self.lull.end(&self.target.pod, context.clock.now()).filter(|_| !self.gone) {
+            return Next::SleepUntil(end);
+        }
         let target = self.target.clone();
         observed.recall(&target.pod);
         self.observed.send_replace(observed.clone());
@@ -270,4 +297,29 @@ async fn report(target: &Target, status: PodStatus) -> coracle_client::Result<Ar
     let mut written = pods.status().update(&pod).await?;
     written.metadata.managed_fields = None;
     Ok(Arc::new(written))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn new_images_leave_a_ready_pod_alone_for_one_second_from_the_first_unless_it_is_deleted() {
+        let pod = |image: &str, ready: &str| -> Pod {
+            let status = json!({"conditions": [{"type": "Ready", "status": ready}]});
+            from_value(json!({"spec": {"containers": [{"name": "a", "image": image}]}, "status": status})).unwrap()
+        };
+        let (at, mut lull) = (|millis| Timestamp::from_millisecond(millis).unwrap(), Lull::default());
+        let [one, two, mut three] = ["one", "two", "three"].map(|image| pod(image, "True"));
+        lull.notice(&one, &one, at(0));
+        lull.notice(&pod("broken", "False"), &one, at(0));
+        assert_eq!(lull.end(&one, at(0)), None);
+        lull.notice(&one, &two, at(0));
+        lull.notice(&two, &three, at(900));
+        assert_eq!([900, 1000].map(|now| lull.end(&three, at(now))), [Some(at(1000)), None]);
+        three.metadata.deletion_timestamp = Some(status::time(at(0)));
+        assert_eq!(lull.end(&three, at(900)), None);
+    }
 }

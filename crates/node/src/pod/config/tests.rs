@@ -60,6 +60,25 @@ fn variables_see_the_pod_and_those_before_them() {
 }
 
 #[test]
+fn the_hosts_addresses_are_a_variable_and_a_prefix_may_be_any_text() {
+    let env = json!([{"name": "IPS", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIPs"}}}]);
+    let from = ["1-", "@ $"].map(|prefix| json!({"configMapRef": {"name": "settings"}, "prefix": prefix}));
+    let config = container(json!({"env": env, "envFrom": from, "args": ["$(IPS)", "$(1-HOST)", "$(@ $HOST)"]}));
+    assert_eq!(config.unwrap().args, [&facts().address.borrow().to_string(), "db", "db"]);
+}
+
+#[test]
+fn a_containers_user_and_group_go_before_the_pods() {
+    let ids = |own: Value| {
+        let pods = json!({"runAsUser": 1, "runAsGroup": 2});
+        let spec = json!({"securityContext": pods, "containers": [{"name": "a", "securityContext": own}]});
+        let context = configure(spec, &cri::Image::default()).unwrap().linux.unwrap().security_context.unwrap();
+        [context.run_as_user, context.run_as_group].map(|id| id.unwrap().value)
+    };
+    assert_eq!([ids(json!({})), ids(json!({"runAsUser": 3, "runAsGroup": 4}))], [[1, 2], [3, 4]]);
+}
+
+#[test]
 fn variables_that_double_are_refused_before_they_fill_the_memory() {
     let env = vec![json!({"name": "A", "value": "$(A)$(A)"}); 64];
     assert!(container(json!({"env": env})).unwrap_err().contains("longer than"));
