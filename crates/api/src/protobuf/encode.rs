@@ -83,6 +83,18 @@ fn items(out: &mut Writer, number: u8, ty: Type, element: Type, list: &Value, pa
     }
 }
 
+/// Upstream's controllers compare a ControllerRevision's data, byte for byte, with what they would write themselves.
+fn escaped_as_by_go(json: &[u8]) -> Vec<u8> {
+    let mut out = String::with_capacity(json.len());
+    for letter in String::from_utf8_lossy(json).chars() {
+        match letter {
+            '<' | '>' | '&' | '\u{2028}' | '\u{2029}' => out += &format!("\\u{:04x}", u32::from(letter)),
+            _ => out.push(letter),
+        }
+    }
+    out.into()
+}
+
 /// The contents of the types that are a message in protobuf, whatever they are in JSON.
 fn message(out: &mut Writer, ty: Type, value: &Value, path: Path) -> Result<(), Error> {
     let mismatch = || scalar::mismatch(ty, value, path);
@@ -90,7 +102,7 @@ fn message(out: &mut Writer, ty: Type, value: &Value, path: Path) -> Result<(), 
         (Shape::Struct, ..) => members(out, ty, value, path)?,
         (Shape::List, _, Some(element)) => items(out, 1, ty, element, value, path)?,
         (Shape::Time | Shape::MicroTime | Shape::Any | Shape::Union, Value::Null, _) => {}
-        (Shape::Any, ..) => out.bytes(1, &json::encode(ty, value)),
+        (Shape::Any, ..) => out.bytes(1, &escaped_as_by_go(&json::encode(ty, value))),
         (Shape::Quantity, Value::Null, _) => out.bytes(1, b"0"),
         (Shape::Quantity, Value::String(text), _) => out.bytes(1, text.as_bytes()),
         (Shape::Quantity, Value::Number(number), _) => out.bytes(1, number.to_string().as_bytes()),

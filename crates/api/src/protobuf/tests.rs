@@ -89,6 +89,14 @@ fn the_bytes_are_those_that_go_writes() {
 }
 
 #[test]
+fn opaque_json_has_the_escapes_that_go_gives_it() {
+    let (ty, revision) = (schema::builtin("apps/v1", "ControllerRevision").unwrap(), json!({"data": {"a": "b>c&&é"}}));
+    let bytes = encode_bare(ty, &revision).unwrap();
+    assert!(String::from_utf8_lossy(&bytes).contains(r#"{"a":"b\u003ec\u0026\u0026é"}"#));
+    assert_eq!(decode_bare(ty, &bytes).unwrap()["data"], revision["data"]);
+}
+
+#[test]
 fn lists_and_watch_frames_are_assembled_from_encoded_items() {
     let item = json!({"metadata": {"name": "a"}, "data": {"k": "x".repeat(300)}});
     let bare = encode_bare(schema::builtin("v1", "ConfigMap").unwrap(), &item).unwrap();

@@ -16,7 +16,7 @@ use super::watchers::{Anchor, Inbox, Watchers};
 use crate::error::Error;
 
 /// How long history is kept, and so how long a list can be paged or a watch resumed.
-const HISTORY_AGE: Duration = Duration::from_secs(300);
+pub const HISTORY_AGE: Duration = Duration::from_secs(300);
 /// How much history is kept: this many bytes, or as many as the live objects have if that is more.
 const HISTORY_BYTES: usize = 16 << 20;
 

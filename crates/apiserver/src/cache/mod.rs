@@ -20,7 +20,7 @@ use coracle_store::{Backend, Feed, Record, Revision};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-pub use self::collection::{Collection, Compacted, Event, Span, Watcher};
+pub use self::collection::{Collection, Compacted, Event, HISTORY_AGE, Span, Watcher};
 pub use self::document::Document;
 pub use self::object::{Field, Object, key};
 pub use self::watchers::{Anchor, Closed};

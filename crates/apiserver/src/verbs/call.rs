@@ -165,7 +165,7 @@ impl<'a> Call<'a> {
     /// Refuses, warns of or ignores the fields that were dropped, as `fieldValidation` says.
     pub fn judge_fields(&self, duplicates: &[String], unknown: &[String]) -> Result<(), String> {
         let duplicates = duplicates.iter().map(|path| format!("duplicate field {path:?}"));
-        let faults = duplicates.chain(unknown.iter().map(|path| format!("unknown field {path:?}"))).take(100);
+        let faults = unknown.iter().map(|path| format!("unknown field {path:?}")).chain(duplicates).take(100);
         let faults: Vec<_> = faults.collect();
         match self.options.validation {
             "Strict" if !faults.is_empty() => return Err(format!("strict decoding error: {}", faults.join(", "))),

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::Call;
 use super::filter::Filter;
-use crate::cache::{self, Cache, Compacted, Object, Span};
+use crate::cache::{self, Cache, Compacted, HISTORY_AGE, Object, Span};
 use crate::error::Error;
 use crate::http::query::{Query, invalid_option, one_of};
 use crate::http::reply::Reply;
@@ -59,6 +59,8 @@ struct Cursor {
     after: Option<String>,
     /// How many objects were left, so that only the first page has to count them.
     remaining: Option<usize>,
+    /// The Unix time at which the snapshot is given up, also if the history still reaches back to it.
+    expires: Option<i64>,
 }
 
 impl Cursor {
@@ -121,6 +123,11 @@ pub async fn select(call: &Call<'_>, options: &ListOptions) -> Result<(Value, Ve
         }
     };
 
+    let now = call.now().as_second();
+    if revision < reached && cursor.expires.is_some_and(|expires| expires < now) {
+        return Err(expired(Compacted { oldest: reached }));
+    }
+
     // The collection is read in growing batches, so that selectors run outside its lock and a page costs no more than it must.
     let counts = filter.is_everything() && cursor.remaining.is_none();
     let mut batch_size = if counts { usize::MAX } else { limit.saturating_add(1) };
@@ -143,7 +150,8 @@ pub async fn select(call: &Call<'_>, options: &ListOptions) -> Result<(Value, Ve
         let remaining = cursor.remaining.or(counts.then_some(objects.len())).map(|left| left.saturating_sub(*limit));
         objects.truncate(*limit);
         let after = objects.last().map(|object| object.key.to_string());
-        metadata["continue"] = Cursor { revision: Some(revision), after, remaining }.token()?.into();
+        let expires = cursor.expires.or(now.checked_add_unsigned(HISTORY_AGE.as_secs()));
+        metadata["continue"] = Cursor { revision: Some(revision), after, remaining, expires }.token()?.into();
         if let Some(remaining) = remaining {
             metadata["remainingItemCount"] = remaining.into();
         }

@@ -172,6 +172,7 @@ fn parameters(map: Check) {
 fn class(class: Check) {
     provisioner(class.at("provisioner"));
     parameters(class.at("parameters"));
+    class.at("parameters").when(class.value.text("provisioner") == "coracle.dev/local").no_effect();
     class.at("reclaimPolicy").frozen().optional().one_of(&["Delete", "Retain"]);
     class.at("volumeBindingMode").immutable().one_of(&["Immediate", "WaitForFirstConsumer"]);
     // An empty term counts as a repetition upstream.

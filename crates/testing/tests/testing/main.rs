@@ -2,9 +2,13 @@
 
 #![cfg(test)]
 
+mod batch;
 mod control_plane;
+mod lifecycles;
 mod placement;
 mod simulation;
+mod story;
+mod workloads;
 
 use serde::de::DeserializeOwned;
 

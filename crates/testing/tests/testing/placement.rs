@@ -1,64 +1,14 @@
 //! Preemption, volumes and autoscaling, through the real API server and under each component's own role.
 
-use std::time::Duration;
-
-use coracle_client::{Clientset, Clock, DeleteOptions, ListOptions, Object, Patch};
-use coracle_testing::TestCluster;
-use coracle_testing::unstable::{Fate, ModelNodes, Shape, Timings};
+use coracle_client::Patch;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod};
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 use k8s_openapi::api::storage::v1::{StorageClass, VolumeAttachment};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::yaml;
-
-struct Story {
-    client: Clientset,
-    _running: (TestCluster, ModelNodes),
-}
-
-async fn settle() {
-    tokio::time::sleep(Duration::from_secs(40)).await;
-}
-
-impl Story {
-    async fn with_nodes(names: &[&str]) -> Self {
-        let clock = Clock::starting_at("2030-01-01T00:00:00Z".parse().unwrap());
-        let cluster = TestCluster::builder().seed(1).clock(clock).start().await;
-        let nodes = ModelNodes::start(cluster.client(), clock, Timings::default(), |_| Fate::Serve);
-        for name in names {
-            nodes.add(name, &Shape::default()).await.unwrap();
-        }
-        Self { client: cluster.client().clone(), _running: (cluster, nodes) }
-    }
-
-    async fn add<K: Object<DynamicType = ()>>(&self, text: &str) {
-        self.client.typed::<K>("default").create(&yaml(text)).await.unwrap();
-    }
-
-    /// `null` if there is none.
-    async fn get<K: Object<DynamicType = ()>>(&self, name: &str) -> Value {
-        json!(self.client.typed::<K>("default").try_get(name).await.unwrap())
-    }
-
-    async fn list<K: Object<DynamicType = ()>>(&self) -> Vec<Value> {
-        let list = self.client.typed::<K>("default").list(&ListOptions::default()).await.unwrap();
-        list.items.iter().map(|item| json!(item)).collect()
-    }
-
-    async fn delete<K: Object<DynamicType = ()>>(&self, name: &str) {
-        self.client.typed::<K>("default").delete(name, &DeleteOptions::default()).await.unwrap();
-        settle().await;
-    }
-
-    async fn reasons(&self, name: &str) -> Vec<String> {
-        let about = ListOptions::default().fields(format!("involvedObject.name={name}"));
-        let events = self.client.core_v1().events("default").list(&about).await.unwrap();
-        events.items.into_iter().filter_map(|event| event.reason).collect()
-    }
-}
+use crate::story::{Story, condition, settle};
 
 fn pod(name: &str, cpu: u32, more: &str) -> String {
     let container = format!("{{name: c, image: i, resources: {{requests: {{cpu: '{cpu}'}}}}}}");
@@ -75,7 +25,11 @@ async fn an_urgent_pod_takes_the_place_of_a_lesser_one() {
     story.add::<Pod>(&pod("bystander", 1, "")).await;
     story.add::<Pod>(&pod("victim", 3, "")).await;
     settle().await;
+    story.merge::<Pod>("victim", "", "metadata: {finalizers: [example.com/hold]}").await;
     story.add::<Pod>(&pod("urgent", 3, "priorityClassName: urgent, priority: 10")).await;
+    settle().await;
+    assert_eq!(condition(&story.get::<Pod>("victim").await, "DisruptionTarget")["reason"], "PreemptionByScheduler");
+    story.merge::<Pod>("victim", "", "metadata: {finalizers: null}").await;
     settle().await;
     assert_eq!(story.get::<Pod>("urgent").await["spec"]["nodeName"], "a");
     assert!(story.get::<Pod>("victim").await.is_null() && !story.get::<Pod>("bystander").await.is_null());

@@ -126,6 +126,7 @@ fn typed_reference(reference: Check) {
 
 fn class(class: Check) {
     class.at("spec.controller").immutable().max_bytes(250).required().is(domain_prefixed_path);
+    class.at("spec.parameters").when(class.value.text("spec.controller") == "coracle.dev/ingress").no_effect();
     class.at("spec.parameters").then(typed_reference).then(|parameters| {
         let namespace = parameters.at("namespace");
         match parameters.at("scope").one_of(&["Cluster", "Namespace"]).str() {

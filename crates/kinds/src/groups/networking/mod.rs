@@ -9,7 +9,6 @@ use crate::{
     Metadata,
     check::Check,
     kind::{Kind, STATUS},
-    meta,
     syntax::{canonical_cidr, canonical_ip, dns_subdomain, parse_cidr, path_segment},
     table::{AGE, Cell::*, NAME, column},
     value::Read,
@@ -35,7 +34,6 @@ const IP_ADDRESS: Kind = Kind {
 const SERVICE_CIDR: Kind = Kind {
     subresources: STATUS,
     validate: service_cidr,
-    validate_status: |range| meta::conditions(range.at("status.conditions")),
     columns: &[NAME, column("CIDRs", Each("spec.cidrs", ""), "The ranges of Services' addresses."), AGE],
     ..Kind::cluster_wide("ServiceCIDR", "servicecidrs")
 };

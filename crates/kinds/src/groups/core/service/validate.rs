@@ -48,6 +48,10 @@ pub(super) fn service(service: Check) {
         spec.at("loadBalancerIP").warn("is ignored for a headless Service");
         spec.at("sessionAffinity").warn_if(spec["sessionAffinity"] != "None", "is ignored for a headless Service");
     }
+    for name in ["service.kubernetes.io/topology-mode", "service.kubernetes.io/topology-aware-hints"] {
+        let mode = service.at("metadata.annotations").key(name);
+        mode.warn_if(mode.str().eq_ignore_ascii_case("auto"), "has no effect in Coracle; use `trafficDistribution`");
+    }
     spec.at("externalName").when(spec["type"] != "ExternalName").warn("is ignored unless the type is ExternalName");
 }
 
