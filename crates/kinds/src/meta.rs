@@ -32,6 +32,12 @@ impl Metadata {
     }
 
     pub(crate) fn check(self, meta: Check) {
+        meta.at("name").required_if(!meta.is_update() && !meta.has("name"), "name or generateName is required");
+        self.check_unnamed(meta);
+    }
+
+    /// Like [`Self::check`], where the name may be missing.
+    pub(crate) fn check_unnamed(self, meta: Check) {
         if meta.is_update() {
             update(meta);
         } else {
@@ -40,7 +46,7 @@ impl Metadata {
             let completed =
                 prefix.str().strip_suffix('-').filter(|rest| !rest.is_empty()).map(|rest| format!("{rest}a"));
             prefix.then(|_| _ = prefix.holds(completed.as_deref().unwrap_or(prefix.str()), self.name));
-            meta.at("name").required_if(!meta.has("name"), "name or generateName is required").is(self.name);
+            meta.at("name").is(self.name);
             meta.at("namespace").is(syntax::dns_label);
             meta.at("generation").at_least(0);
         }

@@ -26,12 +26,14 @@ pub struct FieldError {
 pub enum Problem {
     Required,
     Invalid,
+    TypeInvalid,
     Duplicate,
     NotSupported,
     NotFound,
     Forbidden,
     TooLong,
     TooMany,
+    Internal,
 }
 
 impl Problem {
@@ -40,12 +42,14 @@ impl Problem {
         match self {
             Self::Required => ("FieldValueRequired", "Required value"),
             Self::Invalid => ("FieldValueInvalid", "Invalid value"),
+            Self::TypeInvalid => ("FieldValueTypeInvalid", "Invalid value"),
             Self::Duplicate => ("FieldValueDuplicate", "Duplicate value"),
             Self::NotSupported => ("FieldValueNotSupported", "Unsupported value"),
             Self::NotFound => ("FieldValueNotFound", "Not found"),
             Self::Forbidden => ("FieldValueForbidden", "Forbidden"),
             Self::TooLong => ("FieldValueTooLong", "Too long"),
             Self::TooMany => ("FieldValueTooMany", "Too many"),
+            Self::Internal => ("InternalError", "Internal error"),
         }
     }
 

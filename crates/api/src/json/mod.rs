@@ -1,5 +1,6 @@
 //! JSON as upstream reads and writes it.
 
+mod custom;
 mod encode;
 mod normalize;
 mod parse;
@@ -9,4 +10,4 @@ pub use encode::encode;
 pub use normalize::{check, normalize};
 pub(crate) use normalize::{complete, is_omitted, zero};
 pub(crate) use parse::{Dialect, parse_within};
-pub use parse::{MAX_DEPTH, Parsed, parse};
+pub use parse::{MAX_DEPTH, Parsed, parse, parse_reply};

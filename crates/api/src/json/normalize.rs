@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value};
 
+use super::custom;
 use crate::{
     error::{Error, Path},
     excerpt, quantity, scalar,
@@ -12,18 +13,25 @@ use crate::{
 ///
 /// Afterwards two objects that mean the same to Go are equal: empty optional fields are gone, other absent ones hold
 /// their zero value, and quantities, times and base64 are canonical. After an error the value is half done.
+///
+/// A custom resource is only pruned: it keeps its empty values, and those of the wrong type.
 pub fn normalize(ty: Type, value: &mut Value) -> Result<Vec<String>, Error> {
     let mut unknown = Vec::new();
-    visit(ty, value, Path::Root, &mut unknown)?;
+    match ty.custom() {
+        Some(_) => custom::prune(ty, value, Path::Root, &mut unknown)?,
+        None => visit(ty, value, Path::Root, &mut unknown)?,
+    }
     Ok(unknown)
 }
 
-/// What [`normalize`] would return, for a partial object that must stay as it is.
+/// Checks the types in a partial object that is to be applied, and returns the paths of its unknown fields.
 pub fn check(ty: Type, value: &Value) -> Result<Vec<String>, Error> {
-    normalize(ty, &mut value.clone())
+    let mut unknown = Vec::new();
+    custom::check(ty, value, Path::Root, &mut unknown)?;
+    Ok(unknown)
 }
 
-fn visit(ty: Type, value: &mut Value, path: Path, unknown: &mut Vec<String>) -> Result<(), Error> {
+pub(super) fn visit(ty: Type, value: &mut Value, path: Path, unknown: &mut Vec<String>) -> Result<(), Error> {
     let fits_32_bits = |number: &serde_json::Number| number.as_i64().is_some_and(|n| i32::try_from(n).is_ok());
     let bad_text = |text: &str, problem| path.error(format_args!("{:?} is not {problem}", excerpt(text)));
     match (ty.shape(), &mut *value, ty.element()) {

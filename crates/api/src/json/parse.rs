@@ -23,6 +23,11 @@ pub fn parse(bytes: &[u8]) -> Result<Parsed, Error> {
     parse_within(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes), MAX_DEPTH)
 }
 
+/// Another server's answer, which may wrap an object of the greatest depth, with its managed fields, in a few more levels.
+pub fn parse_reply(bytes: &[u8]) -> Result<Value, Error> {
+    parse_within(bytes, MAX_DEPTH + 10).map(|parsed| parsed.value)
+}
+
 pub(crate) fn parse_within(bytes: &[u8], depth: usize) -> Result<Parsed, Error> {
     let mut text = serde_json::Deserializer::from_slice(bytes);
     let parsed = Parsed::read(&mut text, Dialect::Json, depth).and_then(|parsed| text.end().map(|()| parsed));

@@ -43,6 +43,10 @@ impl Schema {
             Form::Struct(def) | Form::Union(def) => {
                 def.fields.to_mut().iter_mut().map(|field| &mut field.ty).chain(&mut def.others).collect()
             }
+            Form::Custom(def) => {
+                let fields = def.members.fields.to_mut().iter_mut().map(|field| &mut field.ty);
+                fields.chain(&mut def.members.others).chain(def.list.as_mut().map(|list| &mut list.element)).collect()
+            }
         };
         for part in parts {
             *part = self.copy(ty.schema.get(*part), copied);
@@ -106,6 +110,25 @@ pub enum Form {
     },
     Struct(StructDef),
     Union(StructDef),
+    Custom(Box<CustomDef>),
+}
+
+/// A type of a custom resource. No Go struct stands behind it, so empty values are kept, and it is for validation to
+/// refuse a value of another shape.
+#[derive(Clone, Debug)]
+pub struct CustomDef {
+    /// `Struct` for every object. `IntOrString` stands for any scalar.
+    pub shape: Shape,
+    /// Whether apply takes a value of any other shape too.
+    pub is_untyped: bool,
+    /// Apply takes the members that are not named if `others` is set. They are stored if that is a custom type too.
+    pub members: StructDef,
+    pub list: Option<ListDef>,
+    pub preserves_unknown: bool,
+    /// Whether it is an object with `apiVersion`, `kind` and `metadata`, which `members` then names.
+    pub is_resource: bool,
+    /// Whether a member that is `null` stays, because it may be null or has a default coming.
+    pub keeps_null: bool,
 }
 
 /// How apply merges a list.

@@ -11,7 +11,7 @@ use std::{borrow::Cow, fmt};
 
 use serde_json::Value;
 
-pub use def::{FieldDef, Flags, Form, ListDef, ListType, Schema, Shape, StructDef, TypeDef, TypeId};
+pub use def::{CustomDef, FieldDef, Flags, Form, ListDef, ListType, Schema, Shape, StructDef, TypeDef, TypeId};
 
 static BUILTIN: Schema = Schema::borrowed(&generated::TYPES);
 
@@ -48,8 +48,9 @@ pub struct Type<'s> {
 
 impl<'s> Type<'s> {
     pub fn shape(self) -> Shape {
-        match self.def.form {
-            Form::Scalar(shape) => shape,
+        match &self.def.form {
+            Form::Scalar(shape) => *shape,
+            Form::Custom(def) => def.shape,
             Form::Enum(_) => Shape::String,
             Form::List(_) => Shape::List,
             Form::Map { .. } => Shape::Map,
@@ -76,9 +77,21 @@ impl<'s> Type<'s> {
     pub fn element(self) -> Option<Type<'s>> {
         match &self.def.form {
             Form::List(ListDef { element, .. }) | Form::Map { element, .. } => Some(self.schema.get(*element)),
-            Form::Struct(def) => def.others.map(|others| self.schema.get(others)),
-            _ => None,
+            Form::Custom(def) if def.shape == Shape::List => self.items(),
+            _ => self.others(),
         }
+    }
+
+    pub(crate) fn items(self) -> Option<Type<'s>> {
+        self.list().map(|list| self.schema.get(list.element))
+    }
+
+    pub(crate) fn others(self) -> Option<Type<'s>> {
+        self.members()?.others.map(|others| self.schema.get(others))
+    }
+
+    pub(crate) fn custom(self) -> Option<&'s CustomDef> {
+        if let Form::Custom(def) = &self.def.form { Some(def) } else { None }
     }
 
     /// The type of the member `name` of a struct or a map.
@@ -107,7 +120,7 @@ impl<'s> Type<'s> {
 
     /// Whether this struct or map is declared `x-kubernetes-map-type: atomic`. See also [`Field::is_atomic`].
     pub fn is_atomic(self) -> bool {
-        matches!(self.def.form, Form::Struct(StructDef { atomic: true, .. }) | Form::Map { atomic: true, .. })
+        matches!(self.def.form, Form::Map { atomic: true, .. }) || self.members().is_some_and(|def| def.atomic)
     }
 
     /// The field of a union that `value` fills.
@@ -159,11 +172,15 @@ impl<'s> Type<'s> {
     }
 
     fn members(self) -> Option<&'s StructDef> {
-        if let Form::Struct(def) | Form::Union(def) = &self.def.form { Some(def) } else { None }
+        match &self.def.form {
+            Form::Struct(def) | Form::Union(def) => Some(def),
+            Form::Custom(def) => Some(&def.members),
+            _ => None,
+        }
     }
 
     fn list(self) -> Option<&'s ListDef> {
-        if let Form::List(def) = &self.def.form { Some(def) } else { None }
+        if let Form::List(def) = &self.def.form { Some(def) } else { self.custom()?.list.as_ref() }
     }
 }
 

@@ -17,7 +17,7 @@ use serde_json::Value;
 use crate::{FieldError, Problem, Report, Write, value::Read};
 
 /// The most errors, and the most warnings, that one object gets.
-const MAX_FINDINGS: usize = 1000;
+pub(crate) const MAX_FINDINGS: usize = 1000;
 
 static ZERO: Value = Value::String(String::new());
 
@@ -126,7 +126,7 @@ impl<'a> Check<'a> {
         self.step(parent, Step::Field(name), self.value, self.old)
     }
 
-    fn path(self) -> String {
+    pub fn path(self) -> String {
         let steps = self.walk.steps.borrow();
         let trail: Vec<_> = std::iter::successors(self.step, |&at| steps[at].0).collect();
         let spelled = trail.iter().rev().map(|&at| match steps[at] {
@@ -236,6 +236,13 @@ impl Check<'_> {
             self.walk.report.borrow_mut().errors.push(error);
         }
         self
+    }
+
+    /// Adds an error that has its whole path already.
+    pub fn report(self, error: FieldError) {
+        self.walk.errors.set(self.walk.errors.get() + 1);
+        let errors = &mut self.walk.report.borrow_mut().errors;
+        errors.extend((errors.len() < MAX_FINDINGS).then_some(error));
     }
 
     pub fn invalid(self, detail: impl Display) -> Self {
