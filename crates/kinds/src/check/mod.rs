@@ -100,6 +100,11 @@ impl<'a> Check<'a> {
         Self { step: place.step, ..self }
     }
 
+    /// This value, with its warnings given no path.
+    pub fn unplaced(self) -> Self {
+        Self { step: None, ..self }
+    }
+
     /// The field at `path`, with its errors reported at the path `shown`.
     pub fn at_as(self, path: &'a str, shown: &'a str) -> Self {
         self.at(path).shown_at(self.at(shown))

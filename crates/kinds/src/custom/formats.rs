@@ -2,16 +2,12 @@
 
 use std::net::Ipv6Addr;
 
-use coracle_api::name::{dns_label, dns_subdomain};
-
 use crate::syntax::{only, parse_cidr, parse_ip};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Format {
-    Int32,
-    Int64,
-    Float,
-    Double,
+    /// `int32`, `int64`, `float` or `double`, none of which limits a value.
+    Numeric,
     Text(fn(&str) -> bool),
 }
 
@@ -19,14 +15,11 @@ impl Format {
     /// The format of this name for a schema of this `type`.
     pub fn named(sort: &str, name: &str) -> Option<Self> {
         Some(Self::Text(match (sort, &*name.replace('-', "")) {
-            ("integer", _) if name == "int32" => return Some(Self::Int32),
-            ("integer", _) if name == "int64" => return Some(Self::Int64),
-            ("number", _) if name == "float" => return Some(Self::Float),
-            ("number", _) if name == "double" => return Some(Self::Double),
+            ("integer", "int32" | "int64") | ("number", "float" | "double") => return Some(Self::Numeric),
             _ if !matches!(sort, "" | "string") => return None,
             (_, "bsonobjectid") => |text| is_hex(text, &[24]),
             (_, "byte") => is_base64,
-            (_, "cidr") => |text| parse_cidr(text).is_some(),
+            (_, "cidr") => |text| parse_cidr(text).is_some() || text.parse::<ipnet::Ipv6Net>().is_ok(),
             (_, "creditcard") => is_card,
             (_, "date") => is_date,
             (_, "datetime") => is_time,
@@ -39,8 +32,6 @@ impl Format {
             (_, "isbn") => |text| is_isbn(text, 10) || is_isbn(text, 13),
             (_, "isbn10") => |text| is_isbn(text, 10),
             (_, "isbn13") => |text| is_isbn(text, 13),
-            (_, "k8slongname") => |text| dns_subdomain(text).is_ok(),
-            (_, "k8sshortname") => |text| dns_label(text).is_ok(),
             (_, "mac") => is_mac,
             (_, "password") => |_| true,
             (_, "rgbcolor") => is_rgb,
@@ -96,7 +87,7 @@ fn is_duration(text: &str) -> bool {
     const SHORT: [&str; 11] = ["ns", "us", "µs", "μs", "ms", "s", "m", "h", "hr", "d", "w"];
     const STARTS: [&str; 8] = ["nano", "micro", "milli", "sec", "min", "hour", "day", "week"];
     let is_unit = |after: &str| {
-        let word = after.trim_start_matches([' ', '\t', '\n', '\r', '\x0c']);
+        let word = after.strip_prefix('.').unwrap_or(after).trim_start_matches([' ', '\t', '\n', '\r', '\x0c']);
         let word =
             word.split(|c: char| !c.is_ascii_alphabetic() && !"µμ".contains(c)).next().unwrap_or("").to_lowercase();
         word == "wk" || SHORT.contains(&&*word) || STARTS.iter().any(|start| word.starts_with(start))

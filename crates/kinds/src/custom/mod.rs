@@ -12,6 +12,7 @@ mod jsonpath;
 pub(crate) mod names;
 pub(crate) mod node;
 pub(crate) mod place;
+pub(crate) mod rules;
 mod strategy;
 mod types;
 pub(crate) mod validate;

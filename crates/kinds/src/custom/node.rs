@@ -9,7 +9,7 @@ use coracle_api::{
 use coracle_cel::Pattern;
 use serde_json::Value;
 
-use super::{Format, types};
+use super::{Format, rules, types};
 use crate::value::Read;
 
 /// The fields that a resource has whether its schema names them or not.
@@ -75,6 +75,8 @@ pub(crate) struct Node {
     pub is_resource: bool,
     /// `x-kubernetes-validations`, as written.
     pub validations: Box<[Value]>,
+    /// Present if there are rules here or below.
+    pub rules: Option<Box<rules::Cache>>,
     limits: Option<Box<Limits>>,
     pub(super) ty: Option<TypeId>,
 }
@@ -204,7 +206,12 @@ impl Node {
         let mut inner = |keyword| {
             json.get(keyword).filter(|json| json.is_object()).map(|json| Box::new(Self::read(json, patterns)))
         };
+        let (additional, items) = (inner("additionalProperties"), inner("items"));
+        let validations = json.list("x-kubernetes-validations");
+        let mut below =
+            additional.iter().chain(&items).map(|node| &**node).chain(properties.iter().map(|(_, node)| node));
         Self {
+            rules: (!validations.is_empty() || below.any(|node| node.rules.is_some())).then(Box::default),
             sort: match json.text("type") {
                 _ if json.flag("x-kubernetes-int-or-string") => Sort::IntOrString,
                 "array" => Sort::Array,
@@ -220,9 +227,9 @@ impl Node {
             default: json.get("default").filter(|default| !default.is_null()).cloned().map(Box::new),
             defaulted: (0..properties.len()).filter(|&index| properties[index].1.default.is_some()).collect(),
             properties,
-            additional: inner("additionalProperties"),
+            additional,
             allows_additional: json["additionalProperties"].as_bool(),
-            items: inner("items"),
+            items,
             list_type: match json.text("x-kubernetes-list-type") {
                 "map" => ListType::Map,
                 "set" => ListType::Set,
@@ -232,7 +239,7 @@ impl Node {
             is_atomic: json["x-kubernetes-map-type"] == "atomic",
             preserves_unknown: json.flag("x-kubernetes-preserve-unknown-fields"),
             is_resource: json.flag("x-kubernetes-embedded-resource"),
-            validations: json.list("x-kubernetes-validations").into(),
+            validations: validations.into(),
             limits: Limits::read(json, patterns),
             ty: None,
         }

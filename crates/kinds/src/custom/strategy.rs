@@ -12,6 +12,7 @@ use super::{
     defaults, invariants,
     node::{Schema, weight},
     place::{Path, Place},
+    rules::Evaluator,
     validate::{Validator, shown},
 };
 use crate::{
@@ -122,7 +123,8 @@ impl Strategy for Custom {
             invariants::repetitions(Place::root(root, old, None), &mut before);
         }
         errors.extend(repeated.into_iter().filter(|_| before.is_empty()));
-        errors.truncate(MAX_FINDINGS);
+        Evaluator::default().object(whole, report);
+        report.errors.truncate(MAX_FINDINGS);
 
         let known: BTreeSet<_> = write.old.into_iter().flat_map(|old| old.texts("metadata.finalizers")).collect();
         let added = object.texts("metadata.finalizers").filter(|name| !known.contains(name));

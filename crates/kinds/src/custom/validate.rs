@@ -1,6 +1,6 @@
 //! Holds a value to its schema's keywords, with upstream's causes.
 
-use std::{collections::BTreeSet, fmt::Display};
+use std::{cmp::Ordering, collections::BTreeSet, fmt::Display};
 
 use coracle_api::excerpt;
 use serde_json::{Map, Number, Value};
@@ -106,11 +106,11 @@ impl Validator {
         }
         let mut score = self.sort(rules, place);
         if !place.value.is_null() {
-            score += 4 + self.alternatives(limits, place);
+            score += 4 + self.alternatives(limits, Place { old: None, ..place });
         }
         score += match place.value {
             Value::String(text) => self.text(rules, place, text),
-            Value::Number(number) => self.number(rules, place, number),
+            Value::Number(number) => self.number(limits, place, number),
             Value::Array(items) => self.list(rules, place, items),
             _ => 0,
         };
@@ -184,6 +184,7 @@ impl Validator {
         (valid, best)
     }
 
+    /// Nothing within them is forgiven by itself, so `place` has no old value.
     fn alternatives(&mut self, limits: &Limits, place: Place) -> usize {
         let (name, mut score) = (Dotted(place.path), 0);
         if let (valid, Some(best)) = self.best(&limits.any_of, place, 1) {
@@ -267,59 +268,28 @@ impl Validator {
         2
     }
 
-    fn number(&mut self, rules: &Node, place: Place, number: &Number) -> usize {
-        let (limits, value) = (rules.limits(), number.as_f64().unwrap_or_default());
-        let fits = |number: f64| match (rules.sort, limits.format) {
-            (Sort::Integer, Some(Format::Int32)) => {
-                number.fract() == 0.0 && (-2_147_483_648.0..2_147_483_648.0).contains(&number)
-            }
-            (Sort::Integer, _) => number.fract() == 0.0 && number.abs() < i64::MAX as f64,
-            (_, Some(Format::Float)) => (number as f32).is_finite(),
-            _ => true,
-        };
-        let out_of_range = |validator: &mut Self, what: &str| {
-            let (sort, name) = (if rules.sort == Sort::Integer { "integer" } else { "number" }, Dotted(place.path));
-            let format =
-                limits.format.map_or("(default format)".to_owned(), |_| format!("with format {}", rules.format));
-            validator.unplaced(place, format_args!("{what} value must be of type {sort} {format} in {name}"));
-        };
-        if !fits(value) && (!number.is_i64() || matches!(limits.format, Some(Format::Int32))) {
-            out_of_range(self, "Checked");
-        }
-        // An integer is held to the whole part of a bound, unless that bound is itself out of range.
-        let whole = |validator: &mut Self, what, bound: f64| {
-            if !fits(bound) {
-                out_of_range(validator, what);
-            }
-            number.as_i64().filter(|_| fits(bound)).map(|integer| (integer, bound as i64))
-        };
-        if let Some(factor) = limits.multiple_of {
-            let (is_positive, divides, factor) = match whole(self, "MultipleOf", factor) {
-                Some((integer, factor)) => (factor > 0, integer.checked_rem(factor) == Some(0), factor as f64),
-                None => (
-                    factor > 0.0,
-                    is_nearly_whole(if factor < 1.0 { 1.0 / factor * value } else { value / factor }),
-                    factor,
-                ),
-            };
-            if !is_positive {
+    /// As upstream, an integer is held to the whole part of each bound.
+    fn number(&mut self, limits: &Limits, place: Place, number: &Number) -> usize {
+        let (integer, float) = (number.as_i64(), number.as_f64().unwrap_or_default());
+        let cut = |bound: f64| if integer.is_some() { bound.trunc() } else { bound };
+        if let Some(factor) = limits.multiple_of.map(cut) {
+            let quotient = if factor < 1.0 { 1.0 / factor * float } else { float / factor };
+            if factor <= 0.0 {
                 let detail =
                     format_args!("factor MultipleOf declared for {} must be positive: {factor}", Dotted(place.path));
-                self.report(place.path, Problem::Invalid, Some(factor.into()), detail);
-            } else if !divides {
+                self.report(place.path, Problem::Invalid, Some((factor as i64).into()), detail);
+            } else if !integer.map_or(is_nearly_whole(quotient), |integer| integer % factor as i64 == 0) {
                 self.invalid(place, format_args!("should be a multiple of {factor}"));
             }
         }
-        for (bound, what, side) in
-            [(limits.minimum, "Minimum boundary", "greater"), (limits.maximum, "Maximum boundary", "less")]
+        for (bound, side, beyond) in
+            [(limits.minimum, "greater", Ordering::Less), (limits.maximum, "less", Ordering::Greater)]
         {
-            let Some((bound, is_exclusive)) = bound else { continue };
-            let (order, bound) = match whole(self, what, bound) {
-                Some((integer, bound)) => (Some(integer.cmp(&bound)), bound as f64),
-                None => (value.partial_cmp(&bound), bound),
+            let Some((bound, is_exclusive)) = bound.map(|(bound, is_exclusive)| (cut(bound), is_exclusive)) else {
+                continue;
             };
-            let order = order.map(|order| if side == "less" { order.reverse() } else { order });
-            if order.is_some_and(|order| order.is_lt() || order.is_eq() && is_exclusive) {
+            let order = integer.map_or(float.partial_cmp(&bound), |integer| Some(integer.cmp(&(bound as i64))));
+            if order == Some(beyond) || is_exclusive && order == Some(Ordering::Equal) {
                 let or_equal = if is_exclusive { "" } else { " or equal to" };
                 self.invalid(place, format_args!("should be {side} than{or_equal} {bound}"));
             }

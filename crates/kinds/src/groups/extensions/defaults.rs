@@ -8,19 +8,26 @@ use crate::{
     check::Check,
     custom::{
         invariants,
-        node::{Node, RESOURCE_FIELDS, Schema},
+        node::{Node, RESOURCE_FIELDS, Schema, Sort},
         place::{Path, Place},
+        rules::Evaluator,
         validate::Validator,
     },
+    value::Read,
 };
 
 pub(super) fn check(root: Check, schema: &Schema) {
-    Defaults { schema, validator: Validator::default() }.visit(root, &schema.root, None);
+    Defaults { schema, validator: Validator::default(), evaluator: Evaluator::default() }.visit(
+        root,
+        &schema.root,
+        None,
+    );
 }
 
 struct Defaults<'a> {
     schema: &'a Schema,
     validator: Validator,
+    evaluator: Evaluator,
 }
 
 /// Within a resource's `apiVersion`, `kind` or `metadata`: the resource's type, and a way to make one around a value.
@@ -30,6 +37,11 @@ impl Defaults<'_> {
     fn visit(&mut self, json: Check, node: &Node, meta: Option<Meta>) {
         if node.default.is_some() {
             let default = json.at("default");
+            default.fail_if(
+                node.sort == Sort::Any && json.has("type"),
+                Problem::TypeInvalid,
+                "cannot be of an unknown type",
+            );
             self.judge(default, node, meta).into_iter().for_each(|error| default.report(error));
         }
         if let Some(items) = &node.items {
@@ -65,7 +77,12 @@ impl Defaults<'_> {
             }
         } else if let Some(ty) = self.schema.type_of(node) {
             match json::normalize(ty, &mut value) {
-                Err(error) => return invalid(error.to_string()),
+                Err(error) => {
+                    let error = error.to_string();
+                    let (field, detail) = error.split_once(": ").unwrap_or(("", &error));
+                    let field = field.split_inclusive("metadata").next().unwrap_or(field);
+                    return vec![FieldError::new(format!("{path}.{field}"), Problem::Invalid, None, detail)];
+                }
                 Ok(unknown)
                     if unknown.iter().any(|path| !path.split('.').rev().skip(1).any(|step| step == "metadata")) =>
                 {
@@ -83,8 +100,9 @@ impl Defaults<'_> {
                 return errors;
             }
         }
-        errors
-            .extend(self.validator.check(Place { path: Path::Start(&path), ..Place::root(node, default.value, None) }));
+        let place = Place { path: Path::Start(&path), ..Place::root(node, default.value, None) };
+        let faults = self.validator.check(place);
+        errors.extend(if faults.is_empty() { self.evaluator.default_value(place) } else { faults });
         errors
     }
 }

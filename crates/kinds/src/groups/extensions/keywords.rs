@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use coracle_api::excerpt;
 use serde_json::Value;
 
 use crate::{
@@ -48,7 +49,11 @@ fn visit<'a>(schema: Check<'a>, context: Context, unsupported: &mut Option<&'a s
                 here.one_of(&["array", "boolean", "integer", "number", "object", "string"]);
                 here.forbidden_if(value == "null", "type cannot be set to null, use nullable as an alternative");
             }
-            "format" => unknown_format(schema),
+            "format"
+                if schema["type"] == "string" && value != here.old && Format::named("string", here.str()).is_none() =>
+            {
+                here.unplaced().warn(&format!("unrecognized format {:?}", excerpt(here.str())));
+            }
             "default" => _ = context.no_defaults.map(|why| here.forbidden(why)),
             "uniqueItems" => _ = here.forbidden("cannot be true: use x-kubernetes-list-type"),
             "$schema" => *unsupported = Some(keyword),
@@ -99,13 +104,6 @@ fn visit<'a>(schema: Check<'a>, context: Context, unsupported: &mut Option<&'a s
             LIST_KEYS => must_be(schema.at(LIST_TYPE), "map", "if x-kubernetes-list-map-keys is non-empty"),
             _ => {}
         }
-    }
-}
-
-fn unknown_format(schema: Check) {
-    let (sort, format) = (schema.value.text("type"), schema.value.text("format"));
-    if matches!(sort, "string" | "integer" | "number") && Format::named(sort, format).is_none() {
-        schema.at("format").warn(&format!("unrecognized format {:?}", coracle_api::excerpt(format)));
     }
 }
 

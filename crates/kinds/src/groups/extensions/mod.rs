@@ -155,8 +155,8 @@ fn stored_versions(stored: Check, versions: &[Value]) {
         stored.invalid("must have at least one stored version");
         return;
     }
-    let listed: BTreeSet<_> = stored.value.texts("").collect();
-    let is_listed = |version: &Value| !version.flag("storage") || listed.contains(version.text("name"));
+    let mut listed: BTreeSet<_> = stored.value.texts("").collect();
+    let is_listed = |version: &Value| !version.flag("storage") || listed.remove(version.text("name"));
     stored.invalid_if(!versions.iter().all(is_listed), "must have the storage version");
     let declared: BTreeSet<_> = versions.iter().map(|version| version.text("name")).collect();
     stored.each(|name| {

@@ -8,7 +8,7 @@ use super::{defaults, keywords, structure};
 use crate::{
     Problem,
     check::Check,
-    custom::{COLUMN_FORMATS, COLUMN_TYPES, node::Schema},
+    custom::{COLUMN_FORMATS, COLUMN_TYPES, node::Schema, rules},
     syntax::{dns_1035_label, ensure},
     value::Read,
 };
@@ -80,10 +80,10 @@ pub(super) fn check(spec: Check) {
         parts.at("scale").then(scale);
         columns.each(column);
         // As upstream, which looks for the schema only at the level at which it has put the fields.
-        if has_one_schema == has_one_selection && version.has("schema") {
+        if has_one_schema == has_one_selection && version.has("schema.openAPIV3Schema") {
             selectable.then(|list| selectable_fields(list, version.value.at("schema.openAPIV3Schema")));
         } else {
-            selectable.unwanted("must be the same in all versions exactly if the schema is");
+            selectable.unwanted("needs a schema, and must be the same in all versions exactly if the schema is");
         }
     }
 }
@@ -113,7 +113,8 @@ fn schema(root: Check, has_status: bool) {
     }
     let schema = Schema::new(&root);
     if root.passes(|root| structure::check(root, &schema.patterns)) {
-        defaults::check(root, &schema);
+        let has_sound_defaults = root.passes(|root| defaults::check(root, &schema));
+        rules::check(root, &schema.root, has_sound_keywords && has_sound_defaults);
     }
 }
 
