@@ -7,14 +7,15 @@ use std::process::Command;
 use serde_json::Value;
 
 /// Each crate with the only crates of the workspace that it may depend on, outside its tests.
-const ARROWS: [(&str, &str); 14] = [
+const ARROWS: [(&str, &str); 15] = [
     ("ambient", ""),
     ("api", ""),
     ("store", "tls"),
     ("streams", ""),
     ("tls", "ambient"),
     ("patch", "api"),
-    ("kinds", "api"),
+    ("cel", "api"),
+    ("kinds", "api cel"),
     ("apiserver", "ambient api kinds patch store streams tls"),
     ("client", "ambient api"),
     ("scheduler", "ambient api client"),
@@ -24,7 +25,7 @@ const ARROWS: [(&str, &str); 14] = [
     ("testing", "ambient api apiserver client controllers scheduler store tls"),
 ];
 
-const WITHOUT_IO: [&str; 3] = ["api", "patch", "kinds"];
+const WITHOUT_IO: [&str; 4] = ["api", "cel", "patch", "kinds"];
 
 #[test]
 fn each_library_depends_only_on_what_it_may_know() {

@@ -95,6 +95,12 @@ impl Quantity {
         if self.exponent >= -3 { self } else { Self::new(shift(self.mantissa, self.exponent + 3), -3, self.notation) }
     }
 
+    /// The float that upstream computes for the amount, if it holds it in units of ten to the `scale`.
+    pub fn approximate(self, scale: i64) -> f64 {
+        let float = |mantissa, exponent| format!("{mantissa}e{exponent}").parse().unwrap_or(f64::NAN);
+        float(self.mantissa, self.exponent - scale) * float(1, scale)
+    }
+
     fn in_units_of(self, exponent: i64) -> i64 {
         shift(self.mantissa, self.exponent - exponent).clamp(i64::MIN.into(), i64::MAX.into()) as i64
     }
@@ -117,6 +123,11 @@ impl Quantity {
 pub fn canonical(text: &str) -> Result<Cow<'_, str>, InvalidQuantity> {
     let parts = Parts::split(text)?;
     Ok(if parts.passes_for_canonical() { text.into() } else { parts.quantity().to_string().into() })
+}
+
+/// The power of ten in whose units upstream holds `text`, unless the number of them might not fit an `i64`.
+pub fn scale(text: &str) -> Option<i64> {
+    Parts::split(text).ok()?.scale()
 }
 
 fn digits(mantissa: i128) -> u32 {
@@ -168,16 +179,20 @@ impl<'a> Parts<'a> {
         self.whole.bytes().chain(self.fraction.bytes()).map(|digit| i128::from(digit - b'0'))
     }
 
-    fn passes_for_canonical(&self) -> bool {
-        let length = (self.whole.len() + self.fraction.len()) as i64;
-        if self.whole.is_empty() || length > 18 {
-            return false;
-        }
-        let number = self.digits().fold(0, |number, digit| number * 10 + digit);
-        let exponent = self.power - self.fraction.len() as i64;
+    fn scale(&self) -> Option<i64> {
+        let length = (self.whole.len().max(1) + self.fraction.len()) as i64;
         match self.notation {
-            Notation::Binary => self.fraction.is_empty() && length + self.power * 3 / 10 <= 14 && number % 8 != 0,
-            _ => exponent >= NANO && exponent % 3 == 0 && number % 1000 != 0,
+            Notation::Binary => (self.fraction.is_empty() && length + self.power * 3 / 10 <= 14).then_some(0),
+            _ => Some(self.power - self.fraction.len() as i64).filter(|&scale| scale >= NANO && length <= 18),
+        }
+    }
+
+    fn passes_for_canonical(&self) -> bool {
+        let Some(scale) = self.scale().filter(|_| !self.whole.is_empty()) else { return false };
+        let number = self.digits().fold(0, |number, digit| number * 10 + digit);
+        match self.notation {
+            Notation::Binary => number % 8 != 0,
+            _ => scale % 3 == 0 && number % 1000 != 0,
         }
     }
 

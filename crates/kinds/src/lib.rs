@@ -4,8 +4,10 @@
 //!
 //! This crate is internal to Coracle: its API may change in any release.
 
+pub mod admission;
 mod check;
 mod compute;
+pub mod custom;
 mod expression;
 mod groups;
 mod kind;

@@ -2,7 +2,9 @@
 
 use std::net::Ipv6Addr;
 
-use crate::syntax::{only, parse_cidr, parse_ip};
+use coracle_cel::formats::{has_outline, is_base64, is_date, is_hex, is_time, is_uri, parse_duration, uuid};
+
+use crate::syntax::{parse_cidr, parse_ip};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Format {
@@ -23,7 +25,7 @@ impl Format {
             (_, "creditcard") => is_card,
             (_, "date") => is_date,
             (_, "datetime") => is_time,
-            (_, "duration") => is_duration,
+            (_, "duration") => |text| parse_duration(text).is_some(),
             (_, "email") => is_email,
             (_, "hexcolor") => |text| is_hex(text.strip_prefix('#').unwrap_or(text), &[3, 6]),
             (_, "hostname") => is_hostname,
@@ -44,55 +46,6 @@ impl Format {
             _ => return None,
         }))
     }
-}
-
-fn is_hex(text: &str, lengths: &[usize]) -> bool {
-    lengths.contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
-}
-
-fn is_digits(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
-}
-
-/// Whether `text` is `outline`, with any digit for each `0`.
-fn has_outline(text: &str, outline: &str) -> bool {
-    text.bytes().map(|byte| if byte.is_ascii_digit() { b'0' } else { byte }).eq(outline.bytes())
-}
-
-fn is_base64(text: &str) -> bool {
-    let data = text.trim_end_matches('=');
-    !data.is_empty() && text.len().is_multiple_of(4) && text.len() - data.len() <= 2 && only(data, "+/")
-}
-
-fn is_date(text: &str) -> bool {
-    has_outline(text, "0000-00-00") && text.parse::<jiff::civil::Date>().is_ok()
-}
-
-fn is_time(text: &str) -> bool {
-    let mut parts = text.split(['T', 't']);
-    let (date, time) = (parts.next().unwrap_or(""), parts.next().unwrap_or(""));
-    let Some((clock, rest)) = time.split_at_checked(8) else { return false };
-    let offset = rest.rsplit_once(['+', '-']).filter(|(_, offset)| has_outline(offset, "00:00"));
-    let Some(fraction) = rest.strip_suffix(['Z', 'z']).or(offset.map(|(fraction, _)| fraction)) else { return false };
-    // Any character will do for the decimal point.
-    let mut decimals = fraction.chars();
-    is_date(date)
-        && has_outline(clock, "00:00:00")
-        && (&clock[..2] < "24" && &clock[3..5] < "60" && &clock[6..] < "60")
-        && decimals.next().is_none_or(|point| point != '\n' && is_digits(decimals.as_str()))
-}
-
-/// Go's `1h30m`, or anything in which a number is followed by a unit, as in `3 days`.
-fn is_duration(text: &str) -> bool {
-    const SHORT: [&str; 11] = ["ns", "us", "µs", "μs", "ms", "s", "m", "h", "hr", "d", "w"];
-    const STARTS: [&str; 8] = ["nano", "micro", "milli", "sec", "min", "hour", "day", "week"];
-    let is_unit = |after: &str| {
-        let word = after.strip_prefix('.').unwrap_or(after).trim_start_matches([' ', '\t', '\n', '\r', '\x0c']);
-        let word =
-            word.split(|c: char| !c.is_ascii_alphabetic() && !"µμ".contains(c)).next().unwrap_or("").to_lowercase();
-        word == "wk" || SHORT.contains(&&*word) || STARTS.iter().any(|start| word.starts_with(start))
-    };
-    matches!(text, "0" | "+0" | "-0") || text.split(|c: char| c.is_ascii_digit()).skip(1).any(is_unit)
 }
 
 /// `a@example.com`, or `Name <a@example.com>`.
@@ -172,45 +125,6 @@ fn is_rgb(text: &str) -> bool {
     let is_level = |level: &str| level.parse::<u8>().is_ok_and(|number| number.to_string() == level);
     let levels = text.strip_prefix("rgb(").and_then(|text| text.strip_suffix(')')).unwrap_or("").split(',');
     levels.clone().count() == 3 && levels.map(str::trim_ascii).all(is_level)
-}
-
-/// An absolute URI, or an absolute path.
-fn is_uri(text: &str) -> bool {
-    let is_escaped =
-        |text: &str| text.split('%').skip(1).all(|rest| rest.get(..2).is_some_and(|code| is_hex(code, &[2])));
-    let is_scheme = |scheme: &str| scheme.starts_with(|c: char| c.is_ascii_alphabetic()) && only(scheme, "+-.");
-    let is_authority = |authority: &str| {
-        let (user, host) = authority.rsplit_once('@').unwrap_or(("", authority));
-        let port = match host.strip_prefix('[') {
-            Some(rest) => {
-                rest.rsplit_once(']').filter(|(address, _)| address.contains(':')).map_or("?", |(_, port)| port)
-            }
-            None => host.rfind(':').map_or("", |at| &host[at..]),
-        };
-        only(user, "-._:~!$&'()*+,;=%@")
-            && host.chars().all(|c| !c.is_ascii() || c.is_ascii_alphanumeric() || "-._~!$&'()*+,;=:[]<>\"".contains(c))
-            && (matches!(port, "" | ":") || port.strip_prefix(':').is_some_and(is_digits))
-    };
-    let head = text.split('?').next().unwrap_or("");
-    let is_sound = match head.split_once(':').filter(|(scheme, _)| is_scheme(scheme)) {
-        Some((_, rest)) if !rest.starts_with('/') => true,
-        Some((_, rest)) => {
-            is_escaped(rest) && rest.strip_prefix("//").and_then(|rest| rest.split('/').next()).is_none_or(is_authority)
-        }
-        None => text == "*" || head.starts_with('/') && is_escaped(head),
-    };
-    is_sound && !text.contains(|c: char| c.is_ascii_control())
-}
-
-/// The digits that give its version and its variant. Each hyphen may be left out.
-fn uuid(text: &str) -> Option<(u8, u8)> {
-    let (mut rest, mut firsts) = (text, [0; 5]);
-    for (index, length) in [8, 4, 4, 4, 12].into_iter().enumerate() {
-        let part;
-        (part, rest) = rest.strip_prefix('-').filter(|_| index > 0).unwrap_or(rest).split_at_checked(length)?;
-        firsts[index] = is_hex(part, &[length]).then(|| part.as_bytes()[0].to_ascii_lowercase())?;
-    }
-    rest.is_empty().then_some((firsts[2], firsts[3]))
 }
 
 /// A URI with a scheme and a host.

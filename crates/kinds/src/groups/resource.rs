@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use coracle_cel::{Environment, Shape, Type};
 use serde_json::Value;
 
 use crate::{
@@ -172,10 +173,20 @@ fn selectors(owner: Check) {
             if text.is_empty() {
                 text.invalid("compilation failed: it is empty");
             } else {
-                expression::check(text, &["device"]);
+                expression::check(text, &selector_environment(), &[Type::BOOL, Type::Dyn]);
             }
         });
     }
+}
+
+fn selector_environment() -> Environment {
+    let by_domain = |value| Shape::of(Type::map(Type::STRING, Type::map(Type::STRING, value)));
+    let fields = [
+        ("driver", Shape::of(Type::STRING)),
+        ("attributes", by_domain(Type::Dyn)),
+        ("capacity", by_domain(Type::QUANTITY)),
+    ];
+    Environment::default().with("device", Shape::record("kubernetes.DRADevice", fields)).with_bind()
 }
 
 fn configuration(configuration: Check) {

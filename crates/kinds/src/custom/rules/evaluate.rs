@@ -49,7 +49,11 @@ impl Evaluator {
         if whole.node.rules.is_none() {
             return;
         }
-        if report.errors.iter().any(|error| matches!(error.problem, NotSupported | Required | TooLong | TooMany | TypeInvalid)) {
+        if report
+            .errors
+            .iter()
+            .any(|error| matches!(error.problem, NotSupported | Required | TooLong | TooMany | TypeInvalid))
+        {
             let detail = "some validation rules were not checked because the object was invalid";
             return report.errors.push(FieldError::new(whole.path.to_string(), Invalid, None, detail));
         }
@@ -75,8 +79,12 @@ impl Evaluator {
         let own = (place, OnceCell::new());
         let ratchet = ratchet.map(|outer| if place.old.is_some() { &own } else { outer });
         let (rules, stored) = (rules(place.node), place.old.filter(|old| !old.is_null()));
-        let convert = |known: Option<&Cel>, json: Option<&Value>| known.cloned().or_else(|| Some(shape(place.node)?.value(json?)));
-        let is_due = |(written, rule): &(&Value, &Rule)| stored.is_some() || !rule.is_transition() || written.flag("optionalOldSelf");
+        let convert = |known: Option<&Cel>, json: Option<&Value>| {
+            known.cloned().or_else(|| Some(shape(place.node)?.value(json?)))
+        };
+        let is_due = |(written, rule): &(&Value, &Rule)| {
+            stored.is_some() || !rule.is_transition() || written.flag("optionalOldSelf")
+        };
         let due = || place.node.validations.iter().zip(rules).filter(is_due);
         let reads_old = rules.iter().any(Rule::reads_old);
         let new = convert(above.new, due().next().map(|_| place.value));
@@ -85,7 +93,8 @@ impl Evaluator {
         for (written, rule) in due() {
             let old = old.clone().filter(|_| stored.is_some());
             let old = if written.flag("optionalOldSelf") { Some(Cel::optional(old)) } else { old };
-            let values = [("self", new.clone()), ("oldSelf", old)].into_iter().filter_map(|(name, value)| Some((name, value?)));
+            let values =
+                [("self", new.clone()), ("oldSelf", old)].into_iter().filter_map(|(name, value)| Some((name, value?)));
             self.apply(place, written, rule, &Bindings::new(values.collect(), None), ratchet);
             if self.is_over {
                 return;
@@ -99,7 +108,8 @@ impl Evaluator {
                 }
                 Path::Index(_, index) => {
                     let before = child.old.and_then(|item| stored?.list("").element_offset(item));
-                    let [new, old] = [(&new, Some(index)), (&old, before)].map(|(list, at)| list.as_ref()?.items().get(at?));
+                    let [new, old] =
+                        [(&new, Some(index)), (&old, before)].map(|(list, at)| list.as_ref()?.items().get(at?));
                     Converted { new, old }
                 }
                 Path::Start(_) => Converted::default(),
@@ -120,7 +130,9 @@ impl Evaluator {
             (Ok(_), Some(Ok(compiled))) => match compiled.program.run(bindings, &mut self.budget) {
                 Ok(value) => message_of(&value),
                 Err(Error::Failed(_)) => None,
-                Err(limit) => return self.failure(place, limit, "messageExpression", &excerpt(written.text("messageExpression"))),
+                Err(limit) => {
+                    return self.failure(place, limit, "messageExpression", &excerpt(written.text("messageExpression")));
+                }
             },
             (Ok(_), _) => None,
             (Err(error), _) => return self.failure(place, error, "rule", &name()),
@@ -130,7 +142,9 @@ impl Evaluator {
         if (if is_tolerated { self.report.warnings.len() } else { self.report.errors.len() }) >= MAX_FINDINGS {
             return;
         }
-        let detail = computed.unwrap_or_else(|| if message.is_empty() { format!("failed rule: {}", short(source)) } else { short(message).into() });
+        let detail = computed.unwrap_or_else(|| {
+            if message.is_empty() { format!("failed rule: {}", short(source)) } else { short(message).into() }
+        });
         let error = broken(place, written, detail);
         if is_tolerated { self.report.warnings.push(error.to_string()) } else { self.report.errors.push(error) }
     }
@@ -140,10 +154,14 @@ impl Evaluator {
         let detail = match error {
             Error::Budget(which) => out_of_budget(&which),
             Error::Limit(which) => {
-                format!("'{which}': no further validation rules will be run due to call cost exceeds limit for {what}: {name}")
+                format!(
+                    "'{which}': no further validation rules will be run due to call cost exceeds limit for {what}: {name}"
+                )
             }
             Error::Failed(problem) if problem.starts_with("no such overload") => {
-                format!("'{problem}': call arguments did not match a supported operator, function or macro signature for rule: {name}")
+                format!(
+                    "'{problem}': call arguments did not match a supported operator, function or macro signature for rule: {name}"
+                )
             }
             Error::Failed(problem) => format!("{problem} evaluating rule: {name}"),
         };

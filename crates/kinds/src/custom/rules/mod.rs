@@ -102,7 +102,8 @@ fn build_shape(node: &Node) -> Option<Arc<Shape>> {
 
 /// A resource shows its `apiVersion`, its `kind` and its two names, and nothing more of them unless it declares all four.
 fn object_shape(node: &Node) -> Arc<Shape> {
-    let is_string = |path: &str| path.split('.').try_fold(node, Node::property).is_some_and(|node| node.sort == Sort::String);
+    let is_string =
+        |path: &str| path.split('.').try_fold(node, Node::property).is_some_and(|node| node.sort == Sort::String);
     let is_declared = ["apiVersion", "kind", "metadata.name", "metadata.generateName"].into_iter().all(is_string);
     let implied = (node.is_resource && !is_declared).then(|| {
         let string = Shape::string("", None, None);
@@ -110,8 +111,13 @@ fn object_shape(node: &Node) -> Arc<Shape> {
         [("apiVersion", string.clone()), ("kind", string), ("metadata", metadata)]
     });
     let required: BTreeSet<_> = node.limits().required.iter().map(String::as_str).collect();
-    let own = node.properties.iter().filter(|(name, _)| !implied.iter().flatten().any(|(implied, _)| *implied == &**name));
+    let own =
+        node.properties.iter().filter(|(name, _)| !implied.iter().flatten().any(|(implied, _)| *implied == &**name));
     let own = own.filter_map(|(name, node)| Some((&**name, shape(node)?, node.default.is_none())));
     let implied = implied.iter().flatten().map(|(name, shape)| (*name, shape.clone(), true));
-    Shape::object("object", own.chain(implied).map(|(name, shape, has_no_default)| (name, shape, has_no_default && required.contains(name))))
+    Shape::object(
+        "object",
+        own.chain(implied)
+            .map(|(name, shape, has_no_default)| (name, shape, has_no_default && required.contains(name))),
+    )
 }

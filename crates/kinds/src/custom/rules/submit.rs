@@ -6,7 +6,7 @@ use coracle_api::schema::ListType;
 use coracle_cel::REQUEST_BYTES;
 
 use super::{Rule, bound, field_path, rules, shape};
-use crate::{Problem, check::Check, custom::node::Node, value::Read};
+use crate::{Problem, check::Check, custom::node::Node};
 
 const MAX_RULE_COST: u64 = 10_000_000;
 const MAX_SCHEMA_COST: u64 = 100_000_000;
@@ -18,20 +18,22 @@ struct Context<'a> {
     occurrences: Option<u64>,
     /// The outermost list around it whose items cannot be paired with stored ones.
     unpaired: Option<Check<'a>>,
+    is_sound: bool,
 }
 
 /// Each expression with its estimated cost.
 type Costs<'a> = Vec<(Check<'a>, u64)>;
 
-/// `json` is the structural schema that `root` was read from.
-pub(crate) fn check(json: Check, root: &Node) {
+/// `json` is the structural schema that `root` was read from. Rules are compiled only if the rest `is_sound`.
+pub(crate) fn check(json: Check, root: &Node, is_sound: bool) {
     let mut costs = Costs::new();
-    visit(json, root, Context { occurrences: Some(1), unpaired: None }, &mut costs);
+    visit(json, root, Context { occurrences: Some(1), unpaired: None, is_sound }, &mut costs);
     let total = costs.iter().fold(0, |total: u64, (_, cost)| total.saturating_add(*cost));
     if total > MAX_SCHEMA_COST {
         costs.sort_by_key(|(_, cost)| Reverse(*cost));
         for (expression, _) in costs.iter().take(4).filter(|(_, cost)| *cost >= MAX_SCHEMA_COST / 100) {
-            expression.forbidden("contributed to estimated rule cost total exceeding cost limit for entire OpenAPIv3 schema");
+            expression
+                .forbidden("contributed to estimated rule cost total exceeding cost limit for entire OpenAPIv3 schema");
         }
         let what = "x-kubernetes-validations estimated rule cost total for entire OpenAPIv3 schema";
         too_costly(json, what, total, MAX_SCHEMA_COST);
@@ -50,14 +52,14 @@ fn too_costly(place: Check, what: &str, cost: u64, limit: u64) {
 }
 
 /// Rules are compiled only if those here and below are well formed, which is returned.
-fn visit<'a>(json: Check<'a>, node: &'a Node, context: Context<'a>, costs: &mut Costs<'a>) -> bool {
+fn visit<'a>(json: Check<'a>, node: &Node, context: Context<'a>, costs: &mut Costs<'a>) -> bool {
     if node.rules.is_none() {
         return true;
     }
-    let (limits, mut is_sound) = (node.limits(), true);
+    let (limits, mut is_sound) = (node.limits(), context.is_sound);
     let repeated = |most| context.occurrences.zip(bound(most)).map(|(outer, own)| outer.saturating_mul(own));
-    for (name, property) in node.properties.iter().filter(|(_, property)| property.rules.is_some()) {
-        is_sound &= visit(json.at("properties").key(name), property, context, costs);
+    for (name, json) in json.at("properties").entries() {
+        is_sound &= node.property(name).is_none_or(|property| visit(json, property, context, costs));
     }
     if let Some(value) = &node.additional {
         let context = Context { occurrences: repeated(limits.properties.max), ..context };
@@ -65,7 +67,12 @@ fn visit<'a>(json: Check<'a>, node: &'a Node, context: Context<'a>, costs: &mut 
     }
     if let Some(items) = &node.items {
         let unpaired = context.unpaired.or((node.list_type != ListType::Map).then_some(json));
-        is_sound &= visit(json.at("items"), items, Context { occurrences: repeated(limits.items.max), unpaired }, costs);
+        is_sound &= visit(
+            json.at("items"),
+            items,
+            Context { occurrences: repeated(limits.items.max), unpaired, ..context },
+            costs,
+        );
     }
 
     let list = json.at("x-kubernetes-validations");
@@ -77,7 +84,9 @@ fn visit<'a>(json: Check<'a>, node: &'a Node, context: Context<'a>, costs: &mut 
                 meaning(written, rule, occurrences, context.unpaired, costs);
             }
         }
-        None => _ = list.fail_if(is_sound && !list.is_empty(), Problem::Internal, "rules need a schema that has a type"),
+        None => {
+            _ = list.fail_if(is_sound && !list.is_empty(), Problem::Internal, "rules need a schema that has a type")
+        }
     }
     is_sound
 }
@@ -85,7 +94,8 @@ fn visit<'a>(json: Check<'a>, node: &'a Node, context: Context<'a>, costs: &mut 
 fn form(written: Check, node: &Node) {
     let is_blank = |field: Check| field.str().trim().is_empty();
     let has_lines = |field: Check| field.str().trim().contains(['\n', '\r']);
-    let [rule, message, expression, path] = ["rule", "message", "messageExpression", "fieldPath"].map(|name| written.at(name));
+    let [rule, message, expression, path] =
+        ["rule", "message", "messageExpression", "fieldPath"].map(|name| written.at(name));
     if is_blank(rule) {
         rule.required_if(true, "rule is not specified");
     } else if message.is_set() {
@@ -95,7 +105,10 @@ fn form(written: Check, node: &Node) {
     }
     expression.required_if(expression.is_set() && is_blank(expression), "must be non-empty if specified");
     written.at("reason").one_of(REASONS);
-    path.invalid_if(field_path::resolve(node, path.str()).is_none(), "must be a valid path, such as .spec.labels['a.b']");
+    path.invalid_if(
+        field_path::resolve(node, path.str()).is_none(),
+        "must be a valid path, such as .spec.labels['a.b']",
+    );
 }
 
 fn meaning<'a>(written: Check<'a>, rule: &Rule, occurrences: u64, unpaired: Option<Check>, costs: &mut Costs<'a>) {

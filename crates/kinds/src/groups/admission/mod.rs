@@ -1,7 +1,7 @@
 //! The `admissionregistration.k8s.io` group, and the rules by which its kinds choose requests.
 
 mod policy;
-mod webhook;
+pub(super) mod webhook;
 
 use std::collections::BTreeSet;
 
@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Metadata,
+    admission::environment::{self, BOOL},
     check::Check,
     expression,
     kind::{Habit, Kind},
@@ -20,8 +21,6 @@ use crate::{
 pub(super) const V1: &[Kind] = &[webhook::MUTATING, policy::POLICY, policy::BINDING, webhook::VALIDATING];
 
 const FAILURE_POLICIES: &[&str] = &["Fail", "Ignore"];
-/// What every expression may refer to.
-const VARIABLES: [&str; 5] = ["object", "oldObject", "request", "authorizer", "namespaceObject"];
 
 const fn kind(name: &'static str, plural: &'static str) -> Kind {
     Kind {
@@ -78,9 +77,14 @@ fn rule(rule: Check) {
         .invalid_if(has("*/*") && resources.len() > 1 || has("*") && has_plain, "must not list what a wildcard covers");
 }
 
-fn match_conditions(list: Check, variables: &[&str]) {
+/// Conditions that an update leaves as they were are not compiled again, unless a policy's `params` have changed.
+fn match_conditions(list: Check, params: Option<Check>) {
+    let is_stored = list.value == list.old && !params.is_some_and(Check::is_changed);
+    let environment = environment::for_conditions(params.is_some_and(Check::is_set));
     for condition in list.max_items(64).distinct("name").items() {
         condition.at("name").required().is(qualified_name);
-        expression::check(condition.at("expression"), variables);
+        if !is_stored {
+            expression::check(condition.at("expression"), &environment, BOOL);
+        }
     }
 }

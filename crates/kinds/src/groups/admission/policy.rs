@@ -1,18 +1,22 @@
 //! ValidatingAdmissionPolicies and their bindings.
 
 use coracle_api::excerpt;
+use coracle_cel::{Type, is_reserved};
 use serde_json::Value;
 
-use super::{FAILURE_POLICIES, VARIABLES, default_matching, kind, match_conditions, matching};
+use super::{FAILURE_POLICIES, default_matching, kind, match_conditions, matching};
 use crate::{
+    admission::environment::{self, ANNOTATION, BOOL, STRING},
     check::Check,
     expression,
     kind::{Kind, STATUS},
     meta,
-    syntax::{c_identifier, dns_1035_label, dns_subdomain, path_segment, qualified_name},
+    syntax::{c_identifier, dns_1035_label, dns_subdomain, ensure, path_segment, qualified_name},
     table::{self, AGE, Cell::*, NAME, UNSET, column},
     value::{Edit, Read},
 };
+
+const MAX_VALUE_EXPRESSION_BYTES: usize = 5 << 10;
 
 pub(super) const POLICY: Kind = Kind {
     subresources: STATUS,
@@ -52,8 +56,6 @@ pub(super) const BINDING: Kind = Kind {
 
 fn policy(policy: Check) {
     let spec = policy.at("spec");
-    let variables: Vec<_> =
-        VARIABLES.into_iter().chain(["variables"]).chain(spec.has("paramKind").then_some("params")).collect();
     spec.at("failurePolicy").one_of(FAILURE_POLICIES);
     spec.at("paramKind").then(|kind| {
         kind.at("kind").required().is(|kind| dns_1035_label(&kind.to_lowercase()));
@@ -63,17 +65,24 @@ fn policy(policy: Check) {
         });
     });
     spec.at("matchConstraints").required().then(|constraints| matching(constraints.require(&["resourceRules"])));
-    match_conditions(spec.at("matchConditions"), &variables);
+    match_conditions(spec.at("matchConditions"), Some(spec.at("paramKind")));
+    let mut environment = environment::for_conditions(spec.has("paramKind"));
     for variable in spec.at("variables").items() {
-        variable.at("name").required().is(c_identifier);
-        expression::check(variable.at("expression"), &variables);
+        let name = variable.at("name").required();
+        name.is(|name| c_identifier(name).and(ensure(!is_reserved(name), "must be a valid CEL identifier")));
+        let compiled = expression::check(variable.at("expression"), &environment, &[]);
+        environment.declare(name.str(), compiled.map_or(Type::Dyn, |compiled| compiled.ty));
     }
+    let for_messages = environment::for_messages(&environment);
     if spec.count(&["validations", "auditAnnotations"]) == 0 {
         spec.require(&["validations", "auditAnnotations"]);
     }
     for validation in spec.at("validations").items() {
-        expression::check(validation.at("expression"), &variables);
-        validation.at("messageExpression").then(|message| expression::check(message, &variables));
+        expression::check(validation.at("expression"), &environment, BOOL);
+        validation.at("messageExpression").then(|message| match message.str().trim() {
+            "" => _ = message.invalid("must be non-empty if specified"),
+            _ => _ = expression::check(message, &for_messages, STRING),
+        });
         let message = validation.at("message");
         message
             .when(message.str().trim().is_empty() || message.str().trim().contains(['\n', '\r']))
@@ -84,7 +93,12 @@ fn policy(policy: Check) {
         annotation
             .at("key")
             .holds(&format!("{}/{}", excerpt(policy.text("metadata.name")), annotation.text("key")), qualified_name);
-        expression::check(annotation.at("valueExpression"), &variables);
+        let value = annotation.at("valueExpression");
+        if value.str().trim().len() > MAX_VALUE_EXPRESSION_BYTES {
+            value.required_if(true, &format!("must not exceed {MAX_VALUE_EXPRESSION_BYTES} bytes in length"));
+        } else {
+            expression::check(value, &environment, ANNOTATION);
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{FAILURE_POLICIES, VARIABLES, default_matching, kind, match_conditions, matching};
+use super::{FAILURE_POLICIES, default_matching, kind, match_conditions, matching};
 use crate::{
     check::Check,
     kind::Kind,
@@ -41,20 +41,26 @@ fn default(webhook: &mut Value) {
 fn webhook(webhook: Check) {
     webhook.at("name").required().is(|name| domain_of(3, name));
     matching(webhook);
-    match_conditions(webhook.at("matchConditions"), &VARIABLES);
+    match_conditions(webhook.at("matchConditions"), None);
     webhook.at("failurePolicy").one_of(FAILURE_POLICIES);
     webhook.at("reinvocationPolicy").one_of(&["IfNeeded", "Never"]);
     webhook.at("sideEffects").required_if(!webhook.has("sideEffects"), "").one_of(&["None", "NoneOnDryRun"]);
     webhook.at("timeoutSeconds").within(1..=30);
 
-    let (versions, mut seen) = (webhook.at("admissionReviewVersions").required(), BTreeSet::new());
+    review_versions(webhook.at("admissionReviewVersions"));
+    client_config(webhook.at("clientConfig"));
+}
+
+pub(crate) fn review_versions(versions: Check) {
+    let (versions, mut seen) = (versions.required(), BTreeSet::new());
     versions
         .each(|version| _ = version.is(dns_1035_label).invalid_if(!seen.insert(version.str()), "duplicate version"));
     versions
         .when(!seen.contains("v1") && !seen.contains("v1beta1"))
         .unwanted("must include at least one of v1, v1beta1");
+}
 
-    let client = webhook.at("clientConfig");
+pub(crate) fn client_config(client: Check) {
     if client.count(&["url", "service"]) != 1 {
         client.required_if(true, "exactly one of url or service is required");
         return;
