@@ -1,6 +1,7 @@
 //! Generators and benchmarks for Coracle's developers.
 
 mod access;
+mod definitions;
 mod endpoints;
 mod scheduling;
 mod schema;
@@ -19,6 +20,8 @@ enum Task {
     BenchAccess(access::Options),
     /// Measures what history and lists cost the API server. Run it under scripts/isolated
     BenchStorage(storage::Options),
+    /// Measures what 200 large CustomResourceDefinitions cost. Run it under scripts/isolated
+    BenchDefinitions(definitions::Options),
     /// Measures how fast pods are created and bound, with and without rules. Run it under scripts/isolated
     BenchScheduling(scheduling::Options),
     /// Measures how soon a changed endpoint takes effect among many Services. scripts/bench-network runs it
@@ -32,6 +35,7 @@ fn main() -> anyhow::Result<()> {
         Task::Schema(options) => schema::run(&options),
         Task::BenchAccess(options) => access::run(&options),
         Task::BenchStorage(options) => storage::run(&options),
+        Task::BenchDefinitions(options) => definitions::run(&options),
         Task::BenchScheduling(options) => scheduling::run(&options),
         Task::BenchEndpoints(options) => endpoints::run(&options),
         Task::Transcode(options) => transcode::run(&options),

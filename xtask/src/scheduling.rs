@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
 use serde_json::{Value, json};
 
-use crate::server::Server;
+use crate::server::{Server, memory};
 
 const HOST: &str = "kubernetes.io/hostname";
 const ZONE: &str = "topology.kubernetes.io/zone";
@@ -72,7 +72,7 @@ pub async fn run(options: &Options) -> Result<()> {
         .await?;
         let rate = f64::from(options.pods) / began.elapsed().as_secs_f64();
         rates.push(rate);
-        println!("{name:>14}: {rate:6.0} pods/s, {:.2} of plain, {:.0} MiB", rate / rates[0], server.memory()?);
+        println!("{name:>14}: {rate:6.0} pods/s, {:.2} of plain, {:.0} MiB", rate / rates[0], memory(server.pid())?);
         verify(items(&server.client.get(PODS).json().await?), options, name != CASES[0].0)?;
     }
     ensure!(rates.iter().all(|rate| *rate >= rates[0] / 3.0), "pods with rules are below a third of the plain rate");

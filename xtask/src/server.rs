@@ -4,12 +4,14 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use coracle_client::{Config, RestClient};
 use tempfile::TempDir;
 
 pub struct Server {
+    command: Command,
     process: Child,
     pub url: String,
     pub client: RestClient,
@@ -21,20 +23,37 @@ impl Server {
         let folder = tempfile::tempdir()?;
         let mut command = Command::new(coracle);
         command.args(["up", "--no-node", "--port=0", "--log-level=warn", "--data-dir"]).arg(folder.path());
-        let mut process = command.stdout(Stdio::piped()).spawn().with_context(|| format!("cannot run {coracle:?}"))?;
-        let mut lines = BufReader::new(process.stdout.take().context("no stdout")?).lines();
-        let ready = lines.next().context("it never became ready")??;
-        let url = ready.split([' ', ';']).find(|word| word.starts_with("https://")).context("it named no address")?;
-        let config = Config::from_kubeconfig_files(&[folder.path().join("kubeconfig")], None)?;
-        Ok(Self { process, url: url.into(), client: RestClient::new(config.no_rate_limit())?, folder })
+        let (process, url, client) = launch(command.stdout(Stdio::piped()), folder.path())?;
+        Ok(Self { command, process, url, client, folder })
     }
 
-    /// The proportional set size, in MiB.
-    pub fn memory(&self) -> Result<f64> {
-        let rollup = fs::read_to_string(format!("/proc/{}/smaps_rollup", self.process.id()))?;
-        let line = rollup.lines().find_map(|line| line.strip_prefix("Pss:")).context("no Pss")?;
-        Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+    /// Kills it, and returns how long the next start takes.
+    pub fn restart(&mut self) -> Result<Duration> {
+        self.process.kill().and_then(|()| self.process.wait())?;
+        let began = Instant::now();
+        (self.process, self.url, self.client) = launch(&mut self.command, self.folder.path())?;
+        Ok(began.elapsed())
     }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+}
+
+fn launch(command: &mut Command, folder: &Path) -> Result<(Child, String, RestClient)> {
+    let mut process = command.spawn().with_context(|| format!("cannot run {:?}", command.get_program()))?;
+    let mut lines = BufReader::new(process.stdout.take().context("no stdout")?).lines();
+    let ready = lines.next().context("it never became ready")??;
+    let url = ready.split([' ', ';']).find(|word| word.starts_with("https://")).context("it named no address")?;
+    let config = Config::from_kubeconfig_files(&[folder.join("kubeconfig")], None)?;
+    Ok((process, url.into(), RestClient::new(config.no_rate_limit())?))
+}
+
+/// A process's proportional set size, in MiB.
+pub fn memory(pid: u32) -> Result<f64> {
+    let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
+    let line = rollup.lines().find_map(|line| line.strip_prefix("Pss:")).context("no Pss")?;
+    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
 }
 
 impl Drop for Server {

@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
 use serde_json::json;
 
-use crate::server::Server;
+use crate::server::{Server, memory};
 
 const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 const MIB: f64 = (1 << 20) as f64;
@@ -41,7 +41,7 @@ async fn history(coracle: &Path) -> Result<()> {
         };
         let updates = stream::iter(round * 50_000..(round + 1) * 50_000).map(patch).buffered(WRITERS);
         updates.try_for_each(async |_| Ok(())).await?;
-        let (memory, disk) = (server.memory()?, size(server.folder.path())? as f64 / MIB);
+        let (memory, disk) = (memory(server.pid())?, size(server.folder.path())? as f64 / MIB);
         println!("after {:>6} updates: memory {memory:.1} MiB, data directory {disk:.1} MiB", (round + 1) * 50_000);
         samples.push((memory, disk));
     }
@@ -55,7 +55,7 @@ async fn lists(coracle: &Path) -> Result<()> {
     let mut costs = Vec::new();
     for count in [5_000, 50_000] {
         let server = Server::start(coracle)?;
-        let idle = server.memory()?;
+        let idle = memory(server.pid())?;
         create(&server, 0..count).await?;
         let mut times = Vec::new();
         for _ in 0..11 {
@@ -66,7 +66,7 @@ async fn lists(coracle: &Path) -> Result<()> {
             times.push(began.elapsed());
         }
         times.sort();
-        let (time, memory): (Duration, f64) = (times[times.len() / 2], server.memory()? - idle);
+        let (time, memory): (Duration, f64) = (times[times.len() / 2], memory(server.pid())? - idle);
         println!("{count:>6} objects: list {time:.1?}, memory above idle {memory:.1} MiB");
         costs.push([time.as_secs_f64(), memory]);
     }

@@ -13,7 +13,7 @@ use crate::catalog::Served;
 use crate::error::Error;
 use crate::machines::servers;
 use crate::verbs::write;
-use crate::{Server, metadata};
+use crate::{Server, aggregation, metadata};
 
 const RETRY: Duration = Duration::from_secs(10);
 
@@ -58,6 +58,7 @@ pub fn fixtures(server: &Server) -> Result<[Vec<Fixture>; 2], Error> {
         },
     });
     let mut second = vec![fixture("", "services", service)?];
+    second.extend(aggregation::authentication(server).map(|map| fixture("", "configmaps", map)).transpose()?);
     // Pods cannot reach a server that is on loopback alone, and no endpoint may say that they can.
     let addresses = servers.iter().filter(|it| it.port() == port && !it.ip().is_loopback()).map(|it| it.ip());
     if addresses.clone().next().is_some() {

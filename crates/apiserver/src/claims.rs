@@ -78,7 +78,7 @@ impl Claims {
             metadata::remove(&mut endpoints, "resourceVersion");
             metadata::set(&mut endpoints, "deletionTimestamp", metadata::stamp(call.now()));
             metadata::set(&mut endpoints, "deletionGracePeriodSeconds", 0);
-            Action::Put(json::encode(self.endpoints.ty, &endpoints).into())
+            Action::Put(json::encode(self.endpoints.ty(), &endpoints).into())
         };
         Ok(Some(Change { key: collection.store_key(&key), expected: Some(stored.revision), action }))
     }
@@ -194,7 +194,7 @@ impl Claims {
                     "ipaddress.kubernetes.io/managed-by": "ipallocator.k8s.io",
                 });
                 metadata::set(&mut object, "labels", labels);
-                json::encode(self.addresses.ty, &object)
+                json::encode(self.addresses.ty(), &object)
             }
         };
         Ok(Change { key: collection.store_key(&key), expected: None, action: Action::Put(bytes.into()) })

@@ -16,7 +16,7 @@ pub struct Error {
     pub(crate) code: StatusCode,
     reason: &'static str,
     message: String,
-    /// More members of the Status: `details` and `metadata`.
+    /// A merge patch of the Status, for its `details` and `metadata`.
     rest: Value,
 }
 
@@ -111,6 +111,16 @@ impl Error {
         let message = format!("{} {name:?} is invalid: {list}", qualified(kind, group));
         let error = Self::new(StatusCode::UNPROCESSABLE_ENTITY, "Invalid", message).about(group, kind, name);
         errors.iter().fold(error, |error, cause| error.because(cause.problem.reason(), cause.message(), &cause.field))
+    }
+
+    /// Another server's refusal, with the reason and the details of its Status.
+    pub(crate) fn relayed(code: StatusCode, message: impl Display, status: &Value) -> Self {
+        let rest = json!({"metadata": {}, "reason": status["reason"], "details": status["details"]});
+        Self { rest, ..Self::new(code, "", message) }
+    }
+
+    pub(crate) fn recoded(self, code: StatusCode, reason: &'static str) -> Self {
+        Self { code, reason, ..self }
     }
 
     fn about(mut self, group: &str, kind: &str, name: &str) -> Self {

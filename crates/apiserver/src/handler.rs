@@ -12,6 +12,8 @@ use jiff::SignedDuration;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::access::{Component, Intent, reviews, tokens};
+use crate::admission::dynamic::connect;
+use crate::aggregation::Api;
 use crate::error::Error;
 use crate::http::body;
 use crate::http::media;
@@ -103,11 +105,15 @@ impl Server {
         let target = Target::parse(&head.method, head.uri.path(), &query)?;
         exchange.audit.iter().zip(&target).for_each(|(entry, target)| entry.about(target));
         let caller = self.let_in(head, target.as_ref(), &query, exchange.audit.as_deref()).await?;
+        exchange.is_long_running = target.as_ref().is_some_and(Target::is_long_running);
+        if let Some(api) = self.aggregated(target.as_ref(), head) {
+            return Box::pin(api.proxy(self, &caller, head, body)).await;
+        }
         let Some(target) = target else { return self.serve_path(&caller, head, &query, body).await };
 
         let is_component = head.extensions.get::<Component>().is_some();
-        exchange.is_long_running = target.is_long_running();
-        let served = self.catalog.find(&target.group, &target.version, &target.plural)?;
+        let served = self.catalog.resolve(&self.cache, &target.group, &target.version, &target.plural);
+        let served = &served.ok_or_else(Error::no_route)?;
         let subresource = subresource(&served.resource, &target)?;
         exchange.timer = Some(self.metrics.start(&target));
         exchange.seat = self.seat(is_component, &target)?;
@@ -126,6 +132,9 @@ impl Server {
             warnings: &exchange.warnings,
             audit: exchange.audit.as_deref(),
         };
+        if let Some(connection @ (Subresource::Proxy | Subresource::Stream(_))) = subresource {
+            connect::admit(&call, connection, &query, &target.rest).await?;
+        }
         // The query and the time that it may take are the backend's business.
         if subresource == Some(Subresource::Proxy) {
             return Box::pin(proxy::serve(&call, head, &target.rest, body)).await;
@@ -141,6 +150,20 @@ impl Server {
         let handled =
             tokio::time::timeout(patience, dispatch(&call, target.verb, subresource, head, &query, body)).await;
         handled.map_err(|_| Error::timeout(format!("the request did not complete within {patience:?}")))?
+    }
+
+    /// The other server that this request is for, if any.
+    fn aggregated(&self, target: Option<&Target>, head: &Parts) -> Option<Arc<Api>> {
+        let Some(Target { group, version, plural, .. }) = target else {
+            return match Vec::from_iter(head.uri.path().trim_matches('/').split('/'))[..] {
+                ["apis", group, version] | ["openapi", "v3", "apis", group, version] => {
+                    Api::remote(self, group, version)
+                }
+                _ => None,
+            };
+        };
+        let is_built_in = self.catalog.get(group, version, plural).is_some_and(|served| served.is_in_table);
+        if is_built_in { None } else { Api::remote(self, group, version) }
     }
 
     /// A place among the requests in flight, for those that need one.
@@ -172,7 +195,7 @@ impl Server {
             ["openid", "v1", "jwks"] => Ok(tokens::keys(self)),
             ["version"] => health::version(),
             ["metrics"] => self.metrics.expose(self).await,
-            ["openapi", ref rest @ ..] => self.openapi.serve(&self.catalog, rest, &head.headers).await,
+            ["openapi", ref rest @ ..] => self.openapi.serve(self, rest, &head.headers).await,
             ref path => discovery::serve(self, path, &head.headers),
         }
     }
@@ -245,7 +268,7 @@ async fn dispatch(
             };
             return scale::render(call, media, scale);
         }
-        _ if subresource == Some(Subresource::Binding) || call.resource().kind == "Binding" => {
+        _ if subresource == Some(Subresource::Binding) || call.kind() == ("", "Binding") => {
             return binding::bind(call, decoded()?, media::plain(headers)?).await;
         }
         _ => {}
@@ -254,7 +277,7 @@ async fn dispatch(
     let render = Renderer::new(call.served, verb, headers, query, call.server.config.clock)?;
     let deletion = || DeleteOptions::decode(headers, query, &bytes);
     let (code, document) = match verb {
-        _ if call.resource().group == usage::GROUP => return Box::pin(usage::read(call, query, &render)).await,
+        _ if call.kind().0 == usage::GROUP => return Box::pin(usage::read(call, query, &render)).await,
         "get" => return read::get(call, query, &render).await,
         "list" => return read::list(call, query, &render).await,
         "watch" => return watch::watch(call, query, render).await,

@@ -4,12 +4,14 @@
 
 mod access;
 mod admission;
+mod aggregation;
 mod audit;
 mod bootstrap;
 mod cache;
 mod catalog;
 mod claims;
 mod config;
+mod definitions;
 mod discovery;
 mod error;
 mod expiry;
@@ -20,6 +22,7 @@ mod machines;
 mod metadata;
 mod metrics;
 mod openapi;
+mod outbound;
 mod render;
 mod subresources;
 mod usage;
@@ -29,12 +32,13 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use ::http::{Request, Response};
+use ::http::{Request, Response, StatusCode};
 use bytes::Bytes;
 use coracle_store::Store;
 use coracle_tls::Identity;
 use futures::future::BoxFuture;
 use http_body_util::BodyExt;
+use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
@@ -47,9 +51,13 @@ pub use self::http::reply::Body;
 use self::http::reply::Warnings;
 use self::machines::servers;
 pub use self::machines::{Cluster, Files, JOINING_NODES, JOINING_SERVERS};
-use self::verbs::{Call, Options};
+use self::outbound::Outbound;
+pub use self::outbound::StandIn;
+use self::verbs::{Call, Options, write};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
+/// Work that the server does for as long as it runs.
+type Duty = fn(&Server) -> BoxFuture<'_, Result<(), Error>>;
 
 /// The user that the API server calls nodes as.
 pub const NODE_CLIENT: &str = "kube-apiserver-kubelet-client";
@@ -59,6 +67,8 @@ struct Server {
     cache: Arc<Cache>,
     catalog: Catalog,
     claims: claims::Claims,
+    outbound: Arc<Outbound>,
+    descriptions: aggregation::Descriptions,
     seats: Arc<Semaphore>,
     metrics: metrics::Metrics,
     openapi: openapi::OpenApi,
@@ -74,7 +84,7 @@ struct Server {
 }
 
 impl Server {
-    /// A call that the server makes of its own accord.
+    /// A call that the server makes of its own accord. No webhook can stand in its way, and so keep the server from starting.
     fn own_call<'a>(
         &'a self,
         served: &'a Arc<Served>,
@@ -82,7 +92,7 @@ impl Server {
         name: &'a str,
         warnings: &'a Warnings,
     ) -> Call<'a> {
-        let options = Options { manager: "kube-apiserver", ..Options::default() };
+        let options = Options { manager: "kube-apiserver", is_exempt: true, ..Options::default() };
         Call {
             server: self,
             served,
@@ -93,6 +103,27 @@ impl Server {
             options,
             warnings,
             audit: None,
+        }
+    }
+
+    /// Edits a cluster-wide object, or a part of it, unless it is gone.
+    async fn amend(
+        &self,
+        served: &Arc<Served>,
+        name: &str,
+        part: Option<&str>,
+        edit: &(dyn Fn(&mut Value) + Sync),
+    ) -> Result<(), Error> {
+        let warnings = Warnings::default();
+        let call = Call { part, ..self.own_call(served, "", name, &warnings) };
+        let edit = |live: Option<&Value>| {
+            let mut new = live.cloned().unwrap_or_default();
+            edit(&mut new);
+            write::attribute(&call, live, new)
+        };
+        match write::modify(&call, false, &edit).await {
+            Err(error) if error.code != StatusCode::NOT_FOUND => Err(error),
+            _ => Ok(()),
         }
     }
 }
@@ -121,13 +152,24 @@ impl ApiServer {
             cache.collection(servers::PREFIX, None);
         }
         cache.load(store.content)?;
+        let cache = Arc::new(cache);
+        let front_proxy = config.cluster.as_ref().map(|cluster| cluster.authority.derive("coracle-front-proxy-ca"));
+        let outbound = Arc::new(Outbound {
+            cache: cache.clone(),
+            clock: config.clock,
+            random: config.random.clone(),
+            front_proxy: front_proxy.transpose().map_err(Error::internal)?.map(Arc::new),
+            stand_ins: Default::default(),
+        });
         let server = Arc::new(Server {
             seats: Arc::new(Semaphore::new(config.max_requests_inflight.min(Semaphore::MAX_PERMITS))),
             audit: config.audit.take().map(|log| Arc::new(log.into())),
             config,
-            cache: Arc::new(cache),
+            cache,
             catalog,
             claims,
+            outbound,
+            descriptions: Default::default(),
             metrics: metrics::Metrics::new(),
             openapi: openapi::OpenApi::default(),
             identity: Identity::new("system:apiserver", &[Identity::MASTERS]),
@@ -150,9 +192,24 @@ impl ApiServer {
         }
         let [first, second] = bootstrap::fixtures(&server)?;
         bootstrap::ensure_all(&server, &first).await?;
-        tokio::try_join!(biased; bootstrap::ensure_all(&server, &second), access::defaults::restore(&server))?;
-        let this = server.clone();
-        spawn(Box::pin(async move { bootstrap::maintain(&this).await }));
+        tokio::try_join!(
+            biased;
+            bootstrap::ensure_all(&server, &second),
+            access::defaults::restore(&server),
+            aggregation::registration::register(&server),
+        )?;
+        let duties: [Duty; 6] = [
+            |server| Box::pin(bootstrap::maintain(server)),
+            |server| Box::pin(definitions::establish(server)),
+            |server| Box::pin(definitions::finalize(server)),
+            |server| Box::pin(aggregation::registration::keep(server)),
+            |server| Box::pin(aggregation::availability::keep(server)),
+            |server| Box::pin(admission::dynamic::type_check::keep(server)),
+        ];
+        for duty in duties {
+            let this = server.clone();
+            spawn(Box::pin(async move { duty(&this).await }));
+        }
         for served in server.catalog.with_schemas().filter(|served| served.resource.view.is_none()) {
             if let Some(life) = served.resource.strategy.time_to_live() {
                 let (this, served) = (server.clone(), served.clone());
@@ -164,6 +221,11 @@ impl ApiServer {
 
     pub async fn snapshot(&self) -> Result<Vec<u8>, Error> {
         machines::snapshot(&self.server).await
+    }
+
+    /// Has calls to a webhook or an aggregated API behind this Service go to `stand_in`, whether the Service exists or not.
+    pub fn route_service(&self, namespace: &str, name: &str, stand_in: StandIn) {
+        self.server.outbound.stand_ins.lock().insert((namespace.into(), name.into()), stand_in);
     }
 
     /// The in-memory transport: a handle whose every request is `caller`'s, and is authorized as such.

@@ -108,6 +108,7 @@ impl Metrics {
 
     pub async fn expose(&self, server: &Server) -> Result<Reply, Error> {
         server.cache.catch_up().await?;
+        self.objects.clear();
         for collection in server.cache.collections() {
             let count = i64::try_from(collection.count()).unwrap_or(i64::MAX);
             self.objects.get_or_create(&[("resource", collection.prefix().into())]).set(count);

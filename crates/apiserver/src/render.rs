@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use coracle_ambient::Clock;
 use coracle_api::protobuf;
+use coracle_kinds::Edit;
 use http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
@@ -59,7 +60,7 @@ impl Renderer {
         let is_list = matches!(verb, "list" | "deletecollection");
         let (media, form) = negotiate(headers, |offer| {
             let media = offer.media().filter(|&media| verb != "watch" || media != Media::Yaml)?;
-            if media == Media::Protobuf && !served.has_schema && offer.conversion == ["", "", ""] {
+            if media == Media::Protobuf && !served.is_in_table && offer.conversion == ["", "", ""] {
                 return None;
             }
             let form = match offer.conversion {
@@ -98,13 +99,18 @@ impl Renderer {
 
     pub fn list(&self, metadata: &Value, documents: Vec<Arc<Document>>) -> Result<Reply, Error> {
         let (api_version, kind) = self.item_type();
-        let kind = format!("{kind}List");
+        let kind =
+            if self.form == Form::Metadata { format!("{kind}List") } else { self.served.resource.list_kind.clone() };
         if self.media == Media::Protobuf {
             let items = documents.iter().map(|document| self.message(document)).collect::<Result<Vec<_>, _>>()?;
             return Ok(reply::bytes(self.media.name(), protobuf::list(api_version, &kind, metadata, &items)?));
         }
+        let mut metadata = metadata.clone();
+        if self.form == Form::Object && self.served.family.is_some() {
+            metadata.fill("continue", "");
+        }
         let mut out = match self.form {
-            Form::Table(_) => self.table_head(metadata, true),
+            Form::Table(_) => self.table_head(&metadata, true),
             _ => format!(r#"{{"kind":"{kind}","apiVersion":"{api_version}","metadata":{metadata},"items":["#),
         }
         .into_bytes();
@@ -177,7 +183,7 @@ impl Renderer {
 
     fn message(&self, document: &Document) -> Result<Bytes, Error> {
         if self.form != Form::Metadata {
-            return document.protobuf(self.served.ty);
+            return document.protobuf(self.served.ty());
         }
         let mut partial = Vec::new();
         write_partial(&mut partial, document);
@@ -209,6 +215,7 @@ impl Renderer {
 
     fn write_item(&self, out: &mut Vec<u8>, document: &Document) -> Result<(), Error> {
         match self.form {
+            Form::Object if self.served.family.is_some() => out.extend_from_slice(document.json()),
             Form::Object => write(out, [b"{", document.without_type()]),
             Form::Metadata => write_partial(out, document),
             Form::Table(row) => {

@@ -7,6 +7,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, PublicKeyData, SerialNumber,
 };
+use ring::hmac;
 use ring::rand::SystemRandom;
 use time::OffsetDateTime;
 
@@ -18,6 +19,8 @@ pub const LIFE: SignedDuration = SignedDuration::from_hours(365 * 24);
 const SKEW: SignedDuration = SignedDuration::from_hours(1);
 /// RFC 5280's date for "no well-defined expiration".
 const FOR_EVER: i64 = 253_402_300_799;
+/// What precedes an Ed25519 key's 32 bytes (RFC 8410). Its signatures, unlike ECDSA's, are the same every time.
+const ED25519_PKCS8: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
 
 /// The times at which a certificate that was issued at `issued` need not be replaced. It has a third of its life left
 /// at their end.
@@ -52,15 +55,26 @@ pub struct Authority {
 }
 
 impl Authority {
-    /// It is valid at all times, so a host whose clock is wrong at its first start is not stuck with the mistake.
     pub fn generate() -> Result<Self, Error> {
-        let mut params = named("coracle-ca", Vec::new())?;
+        Self::around("coracle-ca", &KeyPair::generate()?)
+    }
+
+    /// Another authority, which follows from this one's key and `name`. So every server of a cluster has the same one
+    /// without a file for it, and whoever can have this one sign a request cannot have that one do so.
+    pub fn derive(&self, name: &str) -> Result<Self, Error> {
+        let secret = hmac::Key::new(hmac::HMAC_SHA256, self.issuer.key().serialized_der());
+        let key = [&ED25519_PKCS8, hmac::sign(&secret, name.as_bytes()).as_ref()].concat();
+        Self::around(name, &KeyPair::try_from(key)?)
+    }
+
+    /// It is valid at all times, so a host whose clock is wrong at its first start is not stuck with the mistake.
+    fn around(name: &str, key: &KeyPair) -> Result<Self, Error> {
+        let mut params = named(name, Vec::new())?;
         params.not_before = OffsetDateTime::UNIX_EPOCH;
         params.not_after = OffsetDateTime::from_unix_timestamp(FOR_EVER)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages.push(KeyUsagePurpose::KeyCertSign);
-        let key = KeyPair::generate()?;
-        Self::load(Credential { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
+        Self::load(Credential { certificate: params.self_signed(key)?.pem(), key: key.serialize_pem() })
     }
 
     pub fn load(credential: Credential) -> Result<Self, Error> {
@@ -126,4 +140,17 @@ pub(crate) fn as_leaf(mut params: CertificateParams, valid: Range<Timestamp>) ->
     params.not_before = OffsetDateTime::from_unix_timestamp(valid.start.as_second())?;
     params.not_after = OffsetDateTime::from_unix_timestamp(valid.end.as_second())?;
     Ok(params)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_derived_authority_is_the_same_wherever_the_key_is_loaded_and_differs_between_clusters() {
+        let [one, other] = [(); 2].map(|()| Authority::generate().unwrap());
+        let again = Authority::load(one.credential().clone()).unwrap();
+        let [one, again, other] = [one, again, other].map(|it| it.derive("proxy").unwrap().root().to_owned());
+        assert!(one == again && one != other);
+    }
 }

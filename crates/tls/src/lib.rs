@@ -3,10 +3,12 @@
 //! This crate is internal to Coracle: its API may change in any release.
 
 mod authority;
+mod bundle;
 mod config;
 mod identity;
 mod introduction;
 mod leaf;
+mod pool;
 mod possession;
 mod request;
 mod serve;
@@ -17,6 +19,7 @@ pub use config::{Connector, ServerConfig};
 pub use identity::{Identity, Untrusted};
 pub use introduction::{Introduction, fingerprint, node_alias};
 pub use leaf::{Held, Leaf};
+pub use pool::{Pool, Trust, pool};
 pub use request::{SigningRequest, expiry, new_key, request_for};
 pub use serve::serve;
 pub use token::TokenKey;
@@ -31,6 +34,8 @@ pub enum Error {
     Tls(#[from] rustls::Error),
     #[error("bad certificate authority: {0}")]
     Roots(#[from] rustls::server::VerifierBuilderError),
+    #[error("{0:?} is not a host's name")]
+    Name(String),
     #[error("the clock is outside the years that a certificate can name")]
     Date(#[from] time::error::ComponentRange),
     #[error("bad signing request: {0}")]

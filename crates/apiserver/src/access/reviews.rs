@@ -4,16 +4,17 @@ use coracle_api::json::{self, Parsed};
 use coracle_api::selector::FieldSelector;
 use coracle_kinds::{Edit, Read};
 use coracle_tls::Identity;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::authenticate::by_token;
-use super::{Intent, decide, node, rbac, tokens, user_info};
+use super::{Grant, Intent, decide, node, rbac, tokens, user_info};
+use crate::admission;
+use crate::cache::Cache;
 use crate::error::Error;
 use crate::verbs::{Call, write};
 
 pub fn is_review(call: &Call) -> bool {
-    matches!(&*call.resource().group, "authentication.k8s.io" | "authorization.k8s.io")
+    matches!(call.kind().0, "authentication.k8s.io" | "authorization.k8s.io")
 }
 
 pub async fn answer(call: &Call<'_>, body: Parsed) -> Result<Value, Error> {
@@ -30,6 +31,7 @@ pub async fn answer(call: &Call<'_>, body: Parsed) -> Result<Value, Error> {
         }
         review.set("metadata.namespace", call.namespace);
     }
+    admission::dynamic::pass(call, &mut review).await?;
     let mut report = coracle_kinds::Report::default();
     resource.strategy.validate(&review, &call.circumstances(None), &mut report);
     if !report.errors.is_empty() {
@@ -42,15 +44,12 @@ pub async fn answer(call: &Call<'_>, body: Parsed) -> Result<Value, Error> {
         "TokenReview" => token(call, spec)?,
         "SelfSubjectRulesReview" => rules(call, spec.text("namespace"))?,
         "SelfSubjectAccessReview" => access(call, call.caller, spec),
-        _ => {
-            let groups = Option::deserialize(spec.at("groups"))?.unwrap_or_default();
-            access(call, &Identity { user: spec.text("user").into(), groups, ..Identity::default() }, spec)
-        }
+        _ => access(call, &subject(spec), spec),
     };
     if resource.kind == "SelfSubjectReview" {
         review.set("metadata.creationTimestamp", crate::metadata::stamp(call.now()));
     }
-    json::normalize(call.served.ty, &mut review)?;
+    json::normalize(call.served.ty(), &mut review)?;
     Ok(review)
 }
 
@@ -66,7 +65,20 @@ fn token(call: &Call, spec: &Value) -> Result<Value, Error> {
     })
 }
 
+/// Whom the `spec` of a SubjectAccessReview asks about.
+pub fn subject(spec: &Value) -> Identity {
+    let groups = spec.texts("groups").map(String::from).collect();
+    Identity { user: spec.text("user").into(), groups, ..Identity::default() }
+}
+
 fn access(call: &Call, subject: &Identity, spec: &Value) -> Value {
+    match decide_access(&call.server.cache, subject, spec) {
+        Ok(grant) => json!({"allowed": true, "reason": grant.reason()}),
+        Err(why) => json!({"allowed": false, "reason": why}),
+    }
+}
+
+pub fn decide_access(cache: &Cache, subject: &Identity, spec: &Value) -> Result<Grant, String> {
     let (path, asked) = (spec.at("nonResourceAttributes"), spec.at("resourceAttributes"));
     let selector: FieldSelector = asked.text("fieldSelector.rawSelector").parse().unwrap_or_default();
     let pins_node =
@@ -87,10 +99,7 @@ fn access(call: &Call, subject: &Identity, spec: &Value) -> Value {
             path: None,
         },
     };
-    match decide(&call.server.cache, subject, &intent) {
-        Ok(grant) => json!({"allowed": true, "reason": grant.reason()}),
-        Err(why) => json!({"allowed": false, "reason": why}),
-    }
+    decide(cache, subject, &intent)
 }
 
 fn rules(call: &Call, namespace: &str) -> Result<Value, Error> {

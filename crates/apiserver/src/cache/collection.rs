@@ -97,7 +97,7 @@ impl Collection {
     }
 
     /// The objects of a namespace, or of all if that is empty, in the order of their keys.
-    pub(super) fn all(&self, namespace: &str) -> Vec<Arc<Object>> {
+    pub fn all(&self, namespace: &str) -> Vec<Arc<Object>> {
         within(&self.state.lock().objects, namespace)
     }
 
@@ -145,6 +145,13 @@ impl Collection {
         let inbox = Arc::new(Inbox::new(revision, state.since(revision)?.cloned().collect()));
         state.watchers.add(anchor.clone(), inbox.clone());
         Ok(Watcher { inbox, anchor, collection: self.clone() })
+    }
+
+    /// Delivers the events that reads of this collection do not show yet.
+    pub(super) fn watch_from_now(self: &Arc<Self>, anchor: Option<Anchor>) -> Watcher {
+        let inbox = Arc::new(Inbox::new(0, VecDeque::new()));
+        self.state.lock().watchers.add(anchor.clone(), inbox.clone());
+        Watcher { inbox, anchor, collection: self.clone() }
     }
 
     /// Takes in an object that was there at the start.
@@ -218,6 +225,13 @@ pub struct Watcher {
     pub inbox: Arc<Inbox>,
     anchor: Option<Anchor>,
     collection: Arc<Collection>,
+}
+
+impl Watcher {
+    /// One for the same objects, from now on.
+    pub(super) fn anew(&self) -> Self {
+        self.collection.watch_from_now(self.anchor.clone())
+    }
 }
 
 impl Drop for Watcher {

@@ -4,6 +4,7 @@
 //! After [`Cache::catch_up`], so is every write that any server acknowledged before the call.
 //! Not guaranteed: that a collection holds nothing newer than R.
 
+mod alarm;
 mod collection;
 mod document;
 mod index;
@@ -17,21 +18,27 @@ use std::time::Duration;
 
 use coracle_kinds::Strategy;
 use coracle_store::{Backend, Feed, Record, Revision};
+use parking_lot::RwLock;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+pub use self::alarm::Alarm;
 pub use self::collection::{Collection, Compacted, Event, HISTORY_AGE, Span, Watcher};
 pub use self::document::Document;
-pub use self::object::{Field, Object, key};
+pub use self::object::{Field, Lens, Object, key};
 pub use self::watchers::{Anchor, Closed};
 use crate::error::Error;
 
+/// The name of each is the prefix of its own objects.
+pub const DEFINITIONS: &str = "customresourcedefinitions.apiextensions.k8s.io";
 /// Quiet collections are trimmed when others are written, but no more often than this.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Cache {
     pub backend: Box<dyn Backend>,
     collections: BTreeMap<String, Arc<Collection>>,
+    /// One for each definition, and for each that has gone and left objects behind.
+    custom: RwLock<BTreeMap<String, Arc<Collection>>>,
     revision: AtomicU64,
     /// Wakes its waiters in the order that they came. A `watch` channel would draw lots, and spoil a replay.
     advanced: Notify,
@@ -39,7 +46,13 @@ pub struct Cache {
 
 impl Cache {
     pub fn new(backend: Box<dyn Backend>, revision: Revision) -> Self {
-        Self { backend, collections: BTreeMap::new(), revision: AtomicU64::new(revision), advanced: Notify::new() }
+        Self {
+            backend,
+            collections: BTreeMap::new(),
+            custom: RwLock::default(),
+            revision: AtomicU64::new(revision),
+            advanced: Notify::new(),
+        }
     }
 
     /// The collection of the keys that start with `prefix`, which is made if it is new.
@@ -49,8 +62,16 @@ impl Cache {
         self.collections.entry(prefix.into()).or_insert_with(new).clone()
     }
 
-    pub fn collections(&self) -> impl Iterator<Item = &Arc<Collection>> {
-        self.collections.values()
+    pub fn is_built_in(&self, prefix: &str) -> bool {
+        self.collections.contains_key(prefix)
+    }
+
+    pub fn custom(&self, prefix: &str) -> Option<Arc<Collection>> {
+        self.custom.read().get(prefix).cloned()
+    }
+
+    pub fn collections(&self) -> Vec<Arc<Collection>> {
+        self.collections.values().chain(self.custom.read().values()).cloned().collect()
     }
 
     /// Makes [`Self::indexed`] work for the collection that has this prefix. To be called before [`Self::load`].
@@ -61,6 +82,10 @@ impl Cache {
     pub fn get(&self, prefix: &str, namespace: &str, name: &str) -> Option<Arc<Object>> {
         // A slash in a name would reach into a namespace.
         self.collections.get(prefix).filter(|_| !name.contains('/'))?.get(&key(namespace, name))
+    }
+
+    pub fn count(&self, prefix: &str) -> usize {
+        self.collections.get(prefix).map_or(0, |collection| collection.count())
     }
 
     /// Of one namespace, or of all if that is empty.
@@ -96,7 +121,7 @@ impl Cache {
             }
             if now > swept + SWEEP_INTERVAL {
                 swept = now;
-                self.collections().for_each(|collection| collection.sweep(now));
+                self.collections().iter().for_each(|collection| collection.sweep(now));
             }
         }
         Err(coracle_store::Error::Closed.into())
@@ -104,9 +129,24 @@ impl Cache {
 
     /// Keys of no known collection are left alone: another server may know them.
     fn route(&self, record: &Record, take: impl FnOnce(&Collection, &str) -> Result<(), Error>) -> Result<(), Error> {
-        let known = record.key.split_once('/').and_then(|(prefix, key)| Some((self.collections.get(prefix)?, key)));
-        let taken = known.map_or(Ok(()), |(collection, key)| take(collection, key));
+        let Some((prefix, key)) = record.key.split_once('/') else { return Ok(()) };
+        if prefix == DEFINITIONS {
+            self.open(key, record.revision);
+        }
+        let known = self.collections.get(prefix).cloned().or_else(|| self.open(prefix, record.revision));
+        let taken = known.map_or(Ok(()), |collection| take(&collection, key));
+        if prefix == DEFINITIONS && record.value.is_none() && self.custom(key).is_some_and(|it| it.count() == 0) {
+            self.custom.write().remove(key);
+        }
         taken.map_err(|error| Error::damage(format!("the stored object {:?} cannot be read: {error}", record.key)))
+    }
+
+    /// The custom collection that the record at `revision` needs. A custom group has a dot of its own.
+    fn open(&self, prefix: &str, revision: Revision) -> Option<Arc<Collection>> {
+        let is_custom = prefix.matches('.').count() > 1 && !self.is_built_in(prefix);
+        let floor = self.revision().max(revision.saturating_sub(1));
+        let new = || Arc::new(Collection::new(prefix.into(), None, floor));
+        is_custom.then(|| self.custom.write().entry(prefix.into()).or_insert_with(new).clone())
     }
 
     pub fn revision(&self) -> Revision {

@@ -2,11 +2,12 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use coracle_kinds::Strategy;
 use coracle_store::Revision;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -22,10 +23,16 @@ pub struct Object {
     /// Sorted by key.
     labels: Box<[(Box<str>, Box<str>)]>,
     fields: Box<[String]>,
-    /// This object as its kind's other version or group serves it.
-    pub view: OnceLock<Arc<Object>>,
+    views: Mutex<Vec<View>>,
     digest: OnceLock<Box<dyn Any + Send + Sync>>,
 }
+
+/// Stands for one way to show stored objects. What was remembered for it is let go after it is dropped.
+#[derive(Default)]
+pub struct Lens(Arc<()>);
+
+/// An object as one lens shows it; `None` if that is the object itself.
+type View = (Weak<()>, Option<Arc<Object>>);
 
 /// Something that a field selector can name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,7 +77,7 @@ impl Object {
             document: Arc::new(document),
             labels,
             fields,
-            view: OnceLock::new(),
+            views: Mutex::default(),
             digest: OnceLock::new(),
         })
     }
@@ -83,15 +90,43 @@ impl Object {
             document: Arc::new(self.document.at(revision)),
             labels: self.labels.clone(),
             fields: self.fields.clone(),
-            view: OnceLock::new(),
+            views: Mutex::default(),
             digest: OnceLock::new(),
         }
     }
 
-    /// The object as the server's own decisions read it, parsed once for each version. A kind has one such type.
+    /// This version with other bytes and selectable fields. What is the same is shared.
+    pub fn recast(self: &Arc<Self>, persisted: &[u8], strategy: &dyn Strategy) -> Result<Arc<Self>, Error> {
+        let indexer = (!strategy.selectable_fields().is_empty()).then_some(strategy);
+        let is_same = self.document.is_persisted_as(persisted);
+        if is_same && indexer.is_none() {
+            return Ok(self.clone());
+        }
+        let other = Self::new(self.key.clone(), self.revision, persisted, indexer)?;
+        Ok(Arc::new(if is_same { Self { document: self.document.clone(), ..other } } else { other }))
+    }
+
+    pub fn seen_through(self: &Arc<Self>, lens: &Lens) -> Option<Arc<Self>> {
+        let views = self.views.lock();
+        let (_, shown) = views.iter().find(|(own, _)| own.as_ptr() == Arc::as_ptr(&lens.0))?;
+        Some(shown.as_ref().unwrap_or(self).clone())
+    }
+
+    pub fn remember(self: &Arc<Self>, lens: &Lens, shown: &Arc<Self>) {
+        let mut views = self.views.lock();
+        views.retain(|(own, _)| own.strong_count() > 0 && own.as_ptr() != Arc::as_ptr(&lens.0));
+        views.reserve_exact(1);
+        views.push((Arc::downgrade(&lens.0), (!Arc::ptr_eq(self, shown)).then(|| shown.clone())));
+    }
+
+    /// The object as the server's own decisions read it, made once for each version. A kind has one such type.
+    pub fn derived<T: Any + Send + Sync>(&self, make: impl FnOnce() -> Option<T>) -> Option<&T> {
+        self.digest.get_or_init(|| Box::new(make())).downcast_ref::<Option<T>>()?.as_ref()
+    }
+
+    /// [`Self::derived`], where that is just parsing.
     pub fn digest<T: DeserializeOwned + Any + Send + Sync>(&self) -> Option<&T> {
-        let parse = || Box::new(serde_json::from_slice::<T>(self.document.json()).ok()) as _;
-        self.digest.get_or_init(parse).downcast_ref::<Option<T>>()?.as_ref()
+        self.derived(|| serde_json::from_slice(self.document.json()).ok())
     }
 
     pub fn life(&self) -> Life<'_> {

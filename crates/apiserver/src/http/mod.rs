@@ -3,5 +3,6 @@
 pub mod body;
 pub mod media;
 pub mod query;
+pub mod relay;
 pub mod reply;
 pub mod route;

@@ -1,7 +1,9 @@
 //! The prose of `kubectl explain`. The schema table holds facts alone, so this comes from `k8s-openapi`.
 
 use k8s_openapi::api::*;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions;
 use k8s_openapi::apimachinery::pkg::apis::meta;
+use k8s_openapi::kube_aggregator::pkg::apis::apiregistration;
 use k8s_openapi::{Resource, schemars};
 use serde_json::{Map, Value};
 
@@ -18,6 +20,8 @@ pub fn of(kinds: &[(&str, &str)]) -> Map<String, Value> {
     offer! {
         admissionregistration::v1: MutatingWebhookConfiguration ValidatingAdmissionPolicy
             ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration;
+        apiextensions::v1: CustomResourceDefinition;
+        apiregistration::v1: APIService;
         apps::v1: ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet;
         authentication::v1: SelfSubjectReview TokenReview;
         authorization::v1: LocalSubjectAccessReview SelfSubjectAccessReview SelfSubjectRulesReview SubjectAccessReview;

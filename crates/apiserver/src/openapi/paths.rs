@@ -1,11 +1,11 @@
 //! A resource's routes as OpenAPI paths.
 
-use coracle_api::schema::{self, Type};
+use coracle_api::schema;
 use coracle_kinds::{Subresource, Verb};
 use serde_json::{Value, json};
 
 use super::schemas::Schemas;
-use super::{Dialect, root};
+use super::{Dialect, custom, root};
 use crate::catalog::Served;
 use crate::http::media::Media;
 use crate::subresources;
@@ -53,24 +53,33 @@ pub fn describe(served: &Served, schemas: &mut Schemas) -> Vec<(String, Value)> 
         routes.push(Route { path, verbs: own.verbs.into(), kind: [group, version, own.kind], suffix });
     }
     routes.retain(|route| !route.verbs.is_empty());
-    routes.iter().map(|route| (route.path.clone(), item(served, route, schemas))).collect()
+    let custom = custom::publish(served, schemas);
+    routes.iter().map(|route| (route.path.clone(), item(served, route, custom.as_ref(), schemas))).collect()
 }
 
-fn item(served: &Served, route: &Route, schemas: &mut Schemas) -> Value {
+/// `custom` refers to a custom kind and its list.
+fn item(served: &Served, route: &Route, custom: Option<&[Value; 2]>, schemas: &mut Schemas) -> Value {
     let dialect = schemas.dialect;
     let [group, version, kind] = route.kind;
     let api_version = [group, version].join("/");
-    let named = |kind: &str| schema::builtin(api_version.trim_start_matches('/'), kind);
+    let mut named = |kind: &str| schema::builtin(api_version.trim_start_matches('/'), kind).map(|ty| schemas.refer(ty));
+    let [object, list] = match custom.filter(|_| group == served.resource.group) {
+        Some(own) => own.clone().map(Some),
+        None => [named(kind), route.verbs.contains(&"list").then(|| named(&format!("{kind}List"))).flatten()],
+    };
+    let deletes = route.verbs.iter().any(|verb| verb.starts_with("delete"));
+    let [options, status] = ["DeleteOptions", "Status"].map(|kind| deletes.then(|| named(kind)).flatten());
+    let media = &Media::NAMES[..if served.is_in_table { 3 } else { 2 }];
     let in_path = ["name", "namespace"].into_iter().filter(|name| route.path.contains(&format!("{{{name}}}")));
     let mut item = json!({"parameters": in_path.map(|name| parameter(dialect, "path", name)).collect::<Value>()});
     let group_id: String = served.resource.group.trim_end_matches(".k8s.io").split('.').map(capitalized).collect();
     let group_id = if group_id.is_empty() { "Core" } else { &group_id };
 
     for &verb in &route.verbs {
-        let (object, options, status) = (named(kind), named("DeleteOptions"), named("Status"));
+        let [object, list, options, status] = [&object, &list, &options, &status].map(Option::as_ref);
         let (method, action, id, parameters, takes, gives) = match verb {
             "get" => ("get", "get", "read", vec![], None, object),
-            "list" => ("get", "list", "list", vec![SELECT, WATCH], None, named(&format!("{kind}List"))),
+            "list" => ("get", "list", "list", vec![SELECT, WATCH], None, list),
             "create" => ("post", "post", "create", vec![WRITE], object, object),
             "update" => ("put", "put", "replace", vec![WRITE], object, object),
             "patch" => ("patch", "patch", "patch", vec![WRITE, "force:boolean"], None, object),
@@ -84,22 +93,21 @@ fn item(served: &Served, route: &Route, schemas: &mut Schemas) -> Value {
             "x-kubernetes-action": action,
             "x-kubernetes-group-version-kind": {"group": group, "version": version, "kind": kind},
         });
-        let mut refer = |ty: Option<Type>| ty.map(|ty| schemas.refer(ty));
         let (takes, consumes) = match verb {
-            "patch" => (Some(json!({"type": "object"})), &patch::MEDIA_TYPES[..]),
-            _ => (refer(takes), &Media::NAMES[..]),
+            "patch" => (Some(json!({"type": "object"})), patch::media_types(served)),
+            _ => (takes.cloned(), media),
         };
-        let gives = refer(gives).unwrap_or(json!({}));
+        let gives = gives.cloned().unwrap_or(json!({}));
         let content = |media: &[&str], schema: &Value| {
             media.iter().map(|&name| (name, json!({"schema": schema}))).collect::<Value>()
         };
         let code = if verb == "create" { "201" } else { "200" };
         if dialect == Dialect::V2 {
-            (operation["consumes"], operation["produces"]) = (consumes.into(), Media::NAMES[..].into());
+            (operation["consumes"], operation["produces"]) = (consumes.into(), media.into());
             operation["responses"][code] = json!({"description": "OK", "schema": gives});
             parameters.extend(takes.map(|schema| json!({"name": "body", "in": "body", "schema": schema})));
         } else {
-            operation["responses"][code] = json!({"description": "OK", "content": content(&Media::NAMES, &gives)});
+            operation["responses"][code] = json!({"description": "OK", "content": content(media, &gives)});
             if let Some(schema) = takes {
                 operation["requestBody"]["content"] = content(consumes, &schema);
             }

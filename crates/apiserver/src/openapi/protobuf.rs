@@ -28,6 +28,16 @@ impl Message {
         self
     }
 
+    fn number(mut self, number: u32, value: &Value) -> Self {
+        value.as_f64().inspect(|value| prost::encoding::double::encode(number, value, &mut self.0));
+        self
+    }
+
+    fn count(mut self, number: u32, value: &Value) -> Self {
+        value.as_i64().inspect(|value| prost::encoding::int64::encode(number, value, &mut self.0));
+        self
+    }
+
     /// A message for the value, or for each of a list of values.
     fn each(self, number: u32, value: &Value, encode: impl Fn(&Value) -> Self) -> Self {
         let all = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
@@ -42,11 +52,9 @@ impl Message {
         })
     }
 
-    /// The `x-` members, each as YAML, of which JSON is a form.
+    /// The `x-` members.
     fn extensions(self, number: u32, members: &Value) -> Self {
-        self.named(number, members, |name, value| {
-            name.starts_with("x-").then(|| new().bytes(2, value.to_string().as_bytes()))
-        })
+        self.named(number, members, |name, value| name.starts_with("x-").then(|| any(value)))
     }
 
     /// This message as the only field of another: a choice in a `oneof`, or a wrapper.
@@ -57,6 +65,17 @@ impl Message {
 
 fn new() -> Message {
     Message::default()
+}
+
+/// Any value, as YAML. JSON is a form of that, but for the characters that YAML wants escaped.
+fn any(value: &Value) -> Message {
+    let is_odd =
+        |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    let mut text = String::new();
+    for c in value.to_string().chars() {
+        if is_odd(c) { text += &format!("\\u{:04x}", u32::from(c)) } else { text.push(c) }
+    }
+    new().bytes(2, text.as_bytes())
 }
 
 pub fn encode(document: &Value) -> Vec<u8> {
@@ -109,9 +128,26 @@ fn schema(value: &Value) -> Message {
     new()
         .text(1, &value["$ref"])
         .text(2, &value["format"])
+        .text(3, &value["title"])
         .text(4, &value["description"])
+        .number(6, &value["multipleOf"])
+        .number(7, &value["maximum"])
+        .flag(8, &value["exclusiveMaximum"])
+        .number(9, &value["minimum"])
+        .flag(10, &value["exclusiveMinimum"])
+        .count(11, &value["maxLength"])
+        .count(12, &value["minLength"])
+        .text(13, &value["pattern"])
+        .count(14, &value["maxItems"])
+        .count(15, &value["minItems"])
+        .count(17, &value["maxProperties"])
+        .count(18, &value["minProperties"])
         .text(19, &value["required"])
-        .each(21, &value["additionalProperties"], |values| schema(values).within(1))
+        .each(20, &value["enum"], any)
+        .each(21, &value["additionalProperties"], |values| match values {
+            Value::Bool(_) => new().flag(2, values),
+            _ => schema(values).within(1),
+        })
         .each(22, &value["type"], |name| new().text(1, name))
         .each(23, &value["items"], |items| schema(items).within(1))
         .each(25, &value["properties"], schemas)

@@ -45,6 +45,16 @@ impl Schemas {
             self.describe(&mut definition, name, None);
             self.definitions.insert(name.into(), definition);
         }
+        self.reference(name)
+    }
+
+    /// Adds a definition that is not in the table, and refers to it.
+    pub fn define(&mut self, name: &str, definition: Value) -> Value {
+        self.definitions.entry(name).or_insert(definition);
+        self.reference(name)
+    }
+
+    fn reference(&self, name: &str) -> Value {
         let folder = if self.dialect == Dialect::V2 { "definitions" } else { "components/schemas" };
         json!({"$ref": format!("#/{folder}/{name}")})
     }
@@ -91,7 +101,7 @@ impl Schemas {
         schema
     }
 
-    fn property(&mut self, parent: Type, field: Field) -> Value {
+    pub fn property(&mut self, parent: Type, field: Field) -> Value {
         let mut schema = self.refer(field.ty());
         if self.dialect == Dialect::V3 {
             // Version 3.0 ignores whatever stands beside a reference.

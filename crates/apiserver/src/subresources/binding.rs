@@ -8,15 +8,17 @@ use crate::catalog::builtin_type;
 use crate::error::Error;
 use crate::http::media::Media;
 use crate::http::reply::{self, Reply};
-use crate::metadata;
 use crate::verbs::{Call, write};
+use crate::{admission, metadata};
 
 /// Serves both `pods/binding` and `bindings`.
 pub async fn bind(call: &Call<'_>, body: Parsed, media: Media) -> Result<Reply, Error> {
-    let binding = call.conform(body, builtin_type("v1", "Binding")?, "v1", "Binding").map_err(Error::bad_request)?;
+    let mut binding =
+        call.conform(body, builtin_type("v1", "Binding")?, "v1", "Binding").map_err(Error::bad_request)?;
     if !call.name.is_empty() {
         write::check_name(call, &binding)?;
     }
+    admission::dynamic::pass(call, &mut binding).await?;
     let pods = call.server.catalog.find("", "v1", "pods")?;
     let call = Call { served: pods, name: metadata::text(&binding, "name"), ..*call };
     if call.name.is_empty() {
@@ -35,7 +37,7 @@ pub async fn bind(call: &Call<'_>, body: Parsed, media: Media) -> Result<Reply, 
         write::check_preconditions(&call, &old.value, uid, version)?;
         let mut pod = bound(old.value.clone(), &binding, &metadata::stamp(call.now()))
             .map_err(|why| Error::conflict(call.resource(), call.name, format!("pod {} {why}", call.name)))?;
-        json::normalize(pods.ty, &mut pod)?;
+        json::normalize(pods.ty(), &mut pod)?;
         if call.put(Some(&old), pod, Vec::new()).await?.is_some() {
             return reply::created(media);
         }

@@ -22,9 +22,12 @@ pub async fn evict(call: &Call<'_>, mut body: Parsed) -> Result<(), Error> {
     let eviction = call.conform(body, builtin_type("policy/v1", "Eviction")?, "policy/v1", "Eviction");
     let mut eviction = eviction.map_err(Error::bad_request)?;
     write::check_name(call, &eviction)?;
+    admission::dynamic::pass(call, &mut eviction).await?;
     let mut options = DeleteOptions::of(eviction.get_mut("deleteOptions").map_or(json!({}), Value::take))?;
     options.dry_run |= call.options.dry_run;
-    let call = Call { part: None, options: Options { dry_run: options.dry_run, ..call.options }, ..*call };
+    // It has been admitted as an eviction, and is not admitted again as a deletion.
+    let call =
+        Call { part: None, options: Options { dry_run: options.dry_run, is_exempt: true, ..call.options }, ..*call };
 
     let mut is_paid = false;
     loop {
@@ -64,7 +67,7 @@ async fn pay(call: &Call<'_>, pod: &Value) -> Result<bool, Error> {
     let of_budget = Call { served, name, ..*call };
     let Some(budget) = of_budget.current().await? else { return Ok(false) };
     let Some(mut spent) = spend(&of_budget, budget.value.clone(), pod)? else { return Ok(true) };
-    json::normalize(served.ty, &mut spent)?;
+    json::normalize(served.ty(), &mut spent)?;
     Ok(of_budget.put(Some(&budget), spent, Vec::new()).await?.is_some())
 }
 
@@ -119,7 +122,7 @@ fn marked(call: &Call, mut pod: Value) -> Result<Value, Error> {
             "lastTransitionTime": metadata::stamp(call.now()),
         });
         pod.set("status.conditions", [pod.list("status.conditions"), &[condition]].concat());
-        json::normalize(call.served.ty, &mut pod)?;
+        json::normalize(call.served.ty(), &mut pod)?;
     }
     Ok(pod)
 }

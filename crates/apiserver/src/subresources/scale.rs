@@ -2,7 +2,7 @@
 
 use coracle_api::json::{self, Parsed};
 use coracle_api::selector::Selector;
-use coracle_kinds::{FieldError, Problem};
+use coracle_kinds::{FieldError, Problem, Read};
 use http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
@@ -49,7 +49,11 @@ pub fn render(call: &Call, media: Option<Media>, scale: Value) -> Result<Reply, 
 }
 
 pub async fn get(call: &Call<'_>) -> Result<Value, Error> {
-    scale_of(&call.existing().await?.value)
+    let (object, desired) = (call.existing().await?.value, call.resource().strategy.scale_paths().desired);
+    if call.served.family.is_some() && !object.has(desired) {
+        return Err(Error::internal(format!("the spec replicas field \".{desired}\" does not exist")));
+    }
+    scale_of(call, &object)
 }
 
 pub async fn update(call: &Call<'_>, body: Parsed) -> Result<Value, Error> {
@@ -70,9 +74,9 @@ pub async fn patch(call: &Call<'_>, patch: Patch) -> Result<Value, Error> {
             }
             write::check_preconditions(call, &call.existing().await?.value, metadata::text(&scale, "uid"), "")?;
             if scale["spec"].get("replicas").is_some() {
-                config["spec"] = json!({"replicas": replicas(call, &scale)?});
+                resize(call, &mut config, &scale)?;
             }
-            scale_of(&patch::patch(call, Patch::Apply { config, force }).await?.1.parse()?)
+            scale_of(call, &patch::patch(call, Patch::Apply { config, force }).await?.1.parse()?)
         }
     }
 }
@@ -80,36 +84,41 @@ pub async fn patch(call: &Call<'_>, patch: Patch) -> Result<Value, Error> {
 async fn edit(call: &Call<'_>, change: &(dyn Fn(Value) -> Result<Value, Error> + Sync)) -> Result<Value, Error> {
     let (_, written) = write::modify(call, false, &|live| {
         let mut object = live.cloned().unwrap_or_default();
-        let scale = change(scale_of(&object)?)?;
+        let scale = change(scale_of(call, &object)?)?;
         write::check_name(call, &scale)?;
         write::check_preconditions(call, &object, metadata::text(&scale, "uid"), "")?;
-        object["spec"]["replicas"] = replicas(call, &scale)?.into();
+        resize(call, &mut object, &scale)?;
         for name in ["namespace", "resourceVersion"] {
             metadata::set(&mut object, name, metadata::text(&scale, name));
         }
         write::attribute(call, live, object)
     })
     .await?;
-    scale_of(&written.parse()?)
+    scale_of(call, &written.parse()?)
 }
 
-fn replicas(call: &Call, scale: &Value) -> Result<i64, Error> {
-    match scale["spec"]["replicas"].as_i64().unwrap_or_default() {
-        replicas @ 0.. => Ok(replicas),
-        negative => {
-            let detail = "must be greater than or equal to 0";
-            let error = FieldError::new("spec.replicas", Problem::Invalid, Some(negative.into()), detail);
-            Err(Error::invalid("autoscaling", "Scale", call.name, &[error]))
-        }
+/// Gives `object` the size that `scale` asks for.
+pub fn resize(call: &Call, object: &mut Value, scale: &Value) -> Result<(), Error> {
+    let replicas = scale.int("spec.replicas");
+    if replicas < 0 {
+        let detail = "must be greater than or equal to 0";
+        let error = FieldError::new("spec.replicas", Problem::Invalid, Some(replicas.into()), detail);
+        return Err(Error::invalid("autoscaling", "Scale", call.name, &[error]));
     }
+    let path = call.resource().strategy.scale_paths().desired;
+    coracle_patch::merge_patch(object, &path.rsplit('.').fold(replicas.into(), |inner, name| json!({name: inner})));
+    Ok(())
 }
 
-fn scale_of(object: &Value) -> Result<Value, Error> {
-    let selector = &object["spec"]["selector"];
-    // A ReplicationController's selector is a plain map.
-    let selector = match selector.as_object().is_some_and(|members| members.values().all(Value::is_string)) {
-        true => Selector::from_json(&json!({"matchLabels": selector})),
-        false => Selector::from_json(selector),
+pub fn scale_of(call: &Call, object: &Value) -> Result<Value, Error> {
+    let paths = call.resource().strategy.scale_paths();
+    let selector = paths.selector.map_or(&Value::Null, |path| object.at(path));
+    let spelled = |selector: &Value| Selector::from_json(selector).map(|it| it.to_string()).map_err(Error::internal);
+    let selector = match selector {
+        _ if call.served.family.is_some() => selector.text("").to_owned(),
+        // A ReplicationController's selector is a plain map.
+        Value::Object(members) if members.values().all(Value::is_string) => spelled(&json!({"matchLabels": selector}))?,
+        _ => spelled(selector)?,
     };
     let metadata = ["name", "namespace", "uid", "resourceVersion", "creationTimestamp"];
     let Subject { ty, api_version, kind } = subject()?;
@@ -117,8 +126,8 @@ fn scale_of(object: &Value) -> Result<Value, Error> {
         "apiVersion": api_version,
         "kind": kind,
         "metadata": metadata.into_iter().map(|name| (name, metadata::text(object, name))).collect::<Value>(),
-        "spec": {"replicas": object["spec"]["replicas"]},
-        "status": {"replicas": object["status"]["replicas"], "selector": selector.map_err(Error::internal)?.to_string()},
+        "spec": {"replicas": object.at(paths.desired)},
+        "status": {"replicas": object.at(paths.actual), "selector": selector},
     });
     json::normalize(ty, &mut scale)?;
     Ok(scale)

@@ -37,6 +37,8 @@ pub async fn issue(call: &Call<'_>, body: Parsed) -> Result<Value, Error> {
         }
     }
     request.fill("spec.expirationSeconds", 3600);
+    request.set("metadata.name", call.name);
+    admission::dynamic::pass(call, &mut request).await?;
     let seconds = request.int("spec.expirationSeconds");
     if !(600..=1 << 32).contains(&seconds) {
         let detail = "may not specify a duration less than 10 minutes or larger than 2^32 seconds";

@@ -46,7 +46,11 @@ pub struct Call<'a> {
 pub struct Options<'a> {
     pub dry_run: bool,
     pub manager: &'a str,
+    /// Whether the caller chose the manager, which otherwise comes from its User-Agent.
+    pub names_manager: bool,
     pub validation: &'a str,
+    /// It is not put to webhooks and policies.
+    pub is_exempt: bool,
 }
 
 impl<'a> Options<'a> {
@@ -73,12 +77,13 @@ impl<'a> Options<'a> {
                 "has a character that cannot be printed",
             ));
         }
-        if manager.is_empty() {
+        let names_manager = !manager.is_empty();
+        if !names_manager {
             let agent = headers.get(USER_AGENT).and_then(|value| value.to_str().ok()).unwrap_or_default();
             let program = agent.split(['/', '\t']).next().filter(|name| !name.is_empty()).unwrap_or("unknown");
             manager = &program[..program.len().min(MAX_MANAGER_BYTES)];
         }
-        Ok(Self { dry_run: query.all("dryRun").next().is_some(), manager, validation })
+        Ok(Self { dry_run: query.all("dryRun").next().is_some(), manager, names_manager, validation, is_exempt: false })
     }
 }
 
@@ -95,9 +100,9 @@ impl<'a> Call<'a> {
         &self.served.resource
     }
 
-    /// Its group and its kind.
+    /// The group and kind by which built-in rules know it. A custom resource has neither, whatever it calls itself.
     pub fn kind(&self) -> (&'a str, &'a str) {
-        (&self.resource().group, &self.resource().kind)
+        if self.served.family.is_some() { ("", "") } else { (&self.resource().group, &self.resource().kind) }
     }
 
     /// Whether the caller has some other right than the one that let it in.
@@ -131,7 +136,7 @@ impl<'a> Call<'a> {
     pub fn manager<'m>(&'m self, now: &'m str) -> Manager<'m> {
         Manager {
             name: self.options.manager,
-            ty: self.served.ty,
+            ty: self.served.ty(),
             api_version: &self.served.api_version,
             subresource: self.part.unwrap_or_default(),
             ignored: self.resource().ignored_fields(self.part),
@@ -181,7 +186,7 @@ impl<'a> Call<'a> {
         let Some(original) = self.served.collection.get(&cache::key(self.namespace, self.name)) else {
             return Ok(None);
         };
-        let shown = self.served.show(&original)?;
+        let shown = self.served.show(&self.server.outbound, &original).await?;
         Ok(Some(Stored { value: shown.document.parse()?, original, shown }))
     }
 
@@ -198,11 +203,12 @@ impl<'a> Call<'a> {
         others: Vec<Change>,
     ) -> Result<Option<Arc<Document>>, Error> {
         metadata::remove(&mut new, "resourceVersion");
-        let (persisted, shown) = self.served.encode(&new)?;
+        let room = MAX_BYTES + if metadata::is_deleting(&new) { DELETION_ROOM } else { 0 };
+        let (persisted, shown) = self.served.encode(&self.server.outbound, new).await?;
         if let Some(old) = old.filter(|old| old.original.document.is_persisted_as(&persisted)) {
             return Ok(Some(old.shown.document.clone()));
         }
-        if persisted.len() > MAX_BYTES + if metadata::is_deleting(&new) { DELETION_ROOM } else { 0 } {
+        if persisted.len() > room {
             return Err(Error::too_large(format!(
                 "the object would have {} bytes; limit is {MAX_BYTES}",
                 persisted.len()

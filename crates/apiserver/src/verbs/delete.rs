@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::read::{ListOptions, select};
 use super::{Call, Options, write};
-use crate::cache::{Document, Field};
+use crate::cache::{Document, Field, Object};
 use crate::catalog::builtin_type;
 use crate::error::{Error, details};
 use crate::http::body;
@@ -34,6 +34,8 @@ pub struct DeleteOptions {
     pub dry_run: bool,
     /// Set by `orphanDependents: false`, whose users expect 202 for an object that stays.
     reports_pending: bool,
+    /// All of them, as admission is shown them.
+    sent: Value,
 }
 
 impl DeleteOptions {
@@ -45,7 +47,8 @@ impl DeleteOptions {
                 "propagationPolicy": query.all("propagationPolicy").next(),
                 "orphanDependents": query.switch("orphanDependents"),
                 "dryRun": query.all("dryRun").collect::<Value>(),
-                "preconditions": {"uid": query.text("uid"), "resourceVersion": query.text("resourceVersion")},
+                "preconditions": (!query.text("uid").is_empty() || !query.text("resourceVersion").is_empty())
+                    .then(|| json!({"uid": query.text("uid"), "resourceVersion": query.text("resourceVersion")})),
             }),
             _ => body::decode(headers, bytes)?.value,
         })
@@ -75,6 +78,7 @@ impl DeleteOptions {
             policy,
             dry_run: !dry_run.is_empty(),
             reports_pending: options["orphanDependents"] == false,
+            sent: options.clone(),
         })
     }
 }
@@ -99,18 +103,21 @@ pub async fn delete_collection(
     render: &Renderer,
 ) -> Result<Reply, Error> {
     let (metadata, objects) = select(call, &ListOptions::new(call, query)?).await?;
-    let deletions: Vec<_> = objects
-        .iter()
-        .map(|object| async { delete_one(&Call { name: object.field(Field::Name), ..*call }, options).await })
-        .collect();
-    let mut outcomes = stream::iter(deletions).buffered(CONCURRENCY);
-    while let Some(outcome) = outcomes.next().await {
-        match outcome {
-            Err(error) if error.code != StatusCode::NOT_FOUND => return Err(error),
-            _ => {}
-        }
-    }
+    delete_all(call, &objects, options).await?;
     render.list(&metadata, objects.iter().map(|object| object.document.clone()).collect())
+}
+
+/// One that is refused does not spare the others. The first refusal is the answer.
+pub async fn delete_all(call: &Call<'_>, objects: &[Arc<Object>], options: &DeleteOptions) -> Result<(), Error> {
+    let deletions = Vec::from_iter(objects.iter().map(|object| async {
+        let [namespace, name] = [Field::Namespace, Field::Name].map(|field| object.field(field));
+        delete_one(&Call { namespace, name, ..*call }, options).await.err()
+    }));
+    let (mut outcomes, mut first) = (stream::iter(deletions).buffered(CONCURRENCY), None);
+    while let Some(failure) = outcomes.next().await {
+        first = first.or(failure.filter(|error| error.code != StatusCode::NOT_FOUND));
+    }
+    first.map_or(Ok(()), Err)
 }
 
 /// Returns whether the object is gone, and its last state.
@@ -119,9 +126,9 @@ pub async fn delete_one(call: &Call<'_>, options: &DeleteOptions) -> Result<(boo
     loop {
         let old = call.existing().await?;
         write::check_preconditions(&call, &old.value, &options.uid, &options.version)?;
-        admission::delete(&call, &old.value)?;
+        admission::delete(&call, &old.value, &options.sent).await?;
         let mut marked = marked(&call, &old.value, options);
-        json::normalize(call.served.ty, &mut marked)?;
+        json::normalize(call.served.ty(), &mut marked)?;
         let is_free = is_free(&call, &marked);
         // Watchers of a kind with grace periods see the object marked first, also when it may go at once.
         let is_graceful = call.resource().strategy.grace_period(&old.value, None).is_some();
@@ -181,7 +188,7 @@ fn marked(call: &Call, old: &Value, options: &DeleteOptions) -> Value {
         metadata::set(&mut new, "deletionGracePeriodSeconds", grace);
     }
 
-    let mut finalizers = metadata::finalizers(old).to_vec();
+    let mut finalizers = metadata::finalizers(&new).to_vec();
     let has = |finalizer: &str| finalizers.iter().any(|own| own == finalizer);
     let wanted = match &*options.policy {
         "Orphan" => Some(ORPHAN),

@@ -1,5 +1,7 @@
 //! The label and field selectors of a list or a watch, bound to one resource's index.
 
+use std::sync::Arc;
+
 use coracle_api::selector::{FieldSelector, Selector};
 
 use super::Call;
@@ -23,7 +25,8 @@ impl Filter {
                 "metadata.name" => Field::Name,
                 // Upstream's cluster-scoped kinds take it only if they have no fields of their own.
                 "metadata.namespace"
-                    if call.resource().namespaced || call.resource().strategy.selectable_fields().is_empty() =>
+                    if call.resource().namespaced
+                        || call.served.family.is_none() && call.resource().strategy.selectable_fields().is_empty() =>
                 {
                     Field::Namespace
                 }
@@ -45,6 +48,27 @@ impl Filter {
     pub fn matches(&self, object: &Object) -> bool {
         self.terms.iter().all(|(field, value, negated)| (object.field(*field) == value) != *negated)
             && self.labels.matches_with(|key| object.label(key))
+    }
+
+    /// Whether an object's key allows a match. That is the same in every version.
+    pub fn may_match(&self, stored: &Object) -> bool {
+        let mut by_key = self.terms.iter().filter(|(field, ..)| !matches!(field, Field::Own(_)));
+        by_key.all(|(field, value, negated)| (stored.field(*field) == value) != *negated)
+    }
+
+    /// Whether it looks at more than an object's key.
+    pub fn reads_content(&self) -> bool {
+        !self.labels.is_everything() || self.terms.iter().any(|(field, ..)| matches!(field, Field::Own(_)))
+    }
+
+    /// Those of `stored` that match, as the call's resource shows them.
+    pub async fn select(&self, call: &Call<'_>, mut stored: Vec<Arc<Object>>) -> Result<Vec<Arc<Object>>, Error> {
+        if !call.served.is_plain() {
+            stored.retain(|object| self.may_match(object));
+            Box::pin(call.served.show_all(&call.server.outbound, &mut stored)).await?;
+        }
+        stored.retain(|object| self.matches(object));
+        Ok(stored)
     }
 
     /// Whether it takes everything in its namespace.

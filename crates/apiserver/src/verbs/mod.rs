@@ -8,5 +8,5 @@ pub mod read;
 pub mod watch;
 pub mod write;
 
-pub use call::{Call, Options, Stored};
+pub use call::{Call, Options};
 pub use filter::Filter;

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::Call;
 use super::write::{self, Written};
+use crate::catalog::Served;
 use crate::error::Error;
 use crate::http::body;
 use crate::http::query::{Query, invalid_option};
@@ -19,7 +20,11 @@ const JSON_PATCH: &str = "application/json-patch+json";
 const MERGE: &str = "application/merge-patch+json";
 const STRATEGIC: &str = "application/strategic-merge-patch+json";
 const APPLY: &str = "application/apply-patch+yaml";
-pub const MEDIA_TYPES: [&str; 4] = [JSON_PATCH, MERGE, STRATEGIC, APPLY];
+
+/// Those that a resource takes.
+pub fn media_types(served: &Served) -> &'static [&'static str] {
+    if served.is_in_table { &[JSON_PATCH, MERGE, STRATEGIC, APPLY] } else { &[JSON_PATCH, MERGE, APPLY] }
+}
 
 pub enum Patch {
     Edit(Edit),
@@ -43,7 +48,7 @@ pub struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     pub fn of(call: &Call<'a>) -> Self {
-        Self { ty: call.served.ty, api_version: &call.served.api_version, kind: &call.resource().kind }
+        Self { ty: call.served.ty(), api_version: &call.served.api_version, kind: &call.resource().kind }
     }
 }
 
@@ -55,11 +60,11 @@ impl Patch {
         query: &Query,
         bytes: &[u8],
     ) -> Result<Self, Error> {
-        let media = body::content_type(headers);
+        let (media, supported) = (body::content_type(headers), media_types(call.served));
         let force = query.switch("force");
         let refuse = |name, problem, detail| Err(invalid_option("PatchOptions", name, problem, detail));
         let parsed = match media {
-            _ if !MEDIA_TYPES.contains(&media) => return Err(body::unsupported(&MEDIA_TYPES)),
+            _ if !supported.contains(&media) => return Err(body::unsupported(supported)),
             APPLY if query.text("fieldManager").is_empty() => {
                 return refuse("fieldManager", Problem::Required, "is required for apply patch");
             }
@@ -108,7 +113,7 @@ pub async fn patch(call: &Call<'_>, patch: Patch) -> Result<Written, Error> {
         Patch::Apply { config, force } => {
             write::modify(call, call.part.is_none(), &|live| {
                 let mut new = call.manager(&metadata::stamp(call.now())).apply(live, &config, force)?;
-                json::normalize(call.served.ty, &mut new).map_err(Error::bad_request)?;
+                json::normalize(call.served.ty(), &mut new).map_err(Error::bad_request)?;
                 write::default(call, &mut new)?;
                 Ok(new)
             })

@@ -25,7 +25,7 @@ pub const NOT_OLDER_THAN: &str = "NotOlderThan";
 pub async fn get(call: &Call<'_>, query: &Query, render: &Renderer) -> Result<Reply, Error> {
     at_least(&call.server.cache, query.parse("resourceVersion")?).await?;
     let object = call.served.collection.get(&cache::key(call.namespace, call.name)).ok_or_else(|| call.not_found())?;
-    render.object(StatusCode::OK, &call.served.show(&object)?.document)
+    render.object(StatusCode::OK, &call.served.show(&call.server.outbound, &object).await?.document)
 }
 
 pub async fn list(call: &Call<'_>, query: &Query, render: &Renderer) -> Result<Reply, Error> {
@@ -136,13 +136,12 @@ pub async fn select(call: &Call<'_>, options: &ListOptions) -> Result<(Value, Ve
     while objects.len() <= *limit {
         let span = Span { namespace: call.namespace, after: after.as_deref() };
         let batch = call.served.collection.read(revision, span, batch_size).map_err(expired)?;
-        for stored in &batch {
-            objects.extend(Some(call.served.show(stored)?).filter(|object| filter.matches(object)));
-        }
-        if batch.len() < batch_size {
+        let is_last = batch.len() < batch_size;
+        (after, batch_size) = (batch.last().map(|object| object.key.clone()), batch_size.saturating_mul(2));
+        objects.extend(filter.select(call, batch).await?);
+        if is_last {
             break;
         }
-        (after, batch_size) = (batch.last().map(|object| object.key.clone()), batch_size.saturating_mul(2));
     }
 
     let mut metadata = json!({"resourceVersion": revision.to_string()});

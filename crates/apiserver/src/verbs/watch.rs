@@ -8,6 +8,8 @@ use bytes::Bytes;
 use coracle_api::json;
 use coracle_kinds::Problem;
 use coracle_store::Revision;
+use futures::FutureExt;
+use futures::future::{self, BoxFuture};
 use futures::stream::{self, StreamExt, TryStreamExt};
 use http::StatusCode;
 use serde_json::json;
@@ -18,9 +20,11 @@ use super::filter::Filter;
 use super::read::{NOT_OLDER_THAN, at_least};
 use crate::cache::{Cache, Closed, Compacted, Document, Event, Object, Span, Watcher};
 use crate::catalog::Served;
+use crate::definitions;
 use crate::error::Error;
 use crate::http::query::{Query, invalid_option, one_of};
 use crate::http::reply::{self, CHUNK_BYTES, Payload, Reply};
+use crate::outbound::Outbound;
 use crate::render::Renderer;
 
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
@@ -45,11 +49,11 @@ pub async fn watch(call: &Call<'_>, query: &Query, render: Renderer) -> Result<R
         let reached = at_least(cache, version).await?;
         let revision = resumes.unwrap_or(reached);
         let expired = |Compacted { oldest }| Error::expired(format!("too old resource version: {revision} ({oldest})"));
-        let watcher = collection.watch(revision, filter.anchor(call.resource().view.is_some())).map_err(expired)?;
+        let watcher = collection.watch(revision, filter.anchor(!call.served.is_plain())).map_err(expired)?;
         let span = Span { namespace: call.namespace, after: None };
         let existing =
             if sends_initial { collection.read(revision, span, usize::MAX).map_err(expired)? } else { Vec::new() };
-        Ok((revision, watcher, existing))
+        Ok((revision, watcher, filter.select(call, existing).await?))
     };
     let (revision, watcher, existing) = match started.await {
         Ok(started) => started,
@@ -60,12 +64,14 @@ pub async fn watch(call: &Call<'_>, query: &Query, render: Renderer) -> Result<R
         }
     };
 
-    let encoder = Arc::new(Encoder { served: call.served.clone(), filter, render });
-    let is_first = existing.is_empty() || encoder.render.is_table() && !encoder.shows_any(&existing)?;
+    let encoder =
+        Arc::new(Encoder { served: call.served.clone(), outbound: call.server.outbound.clone(), filter, render });
+    let is_first = existing.is_empty();
     let initial = match (existing.is_empty(), asks_initial == Some(true) && wants_bookmarks) {
         (true, false) => stream::empty().boxed(),
         (_, marks_end) => reply::paced(encoder.clone().initial(existing, marks_end.then_some(revision)), ()),
     };
+    let superseded = call.served.family.clone().map(|it| definitions::superseded(call.server, it)).transpose()?;
     let now = Instant::now();
     let session = Session {
         encoder,
@@ -75,6 +81,7 @@ pub async fn watch(call: &Call<'_>, query: &Query, render: Renderer) -> Result<R
         told: revision,
         next_bookmark: wants_bookmarks.then_some(now + BOOKMARK_INTERVAL),
         deadline: now + Duration::from_secs(seconds),
+        superseded: Some(superseded.map_or_else(|| future::pending().boxed(), FutureExt::boxed)),
         is_over: false,
     };
     let next = async |mut session: Session| Ok::<_, Error>(session.next().await?.map(|chunk| (chunk, session)));
@@ -98,17 +105,15 @@ fn initial_events(query: &Query) -> Result<Option<bool>, Error> {
 /// Decides what a change means to one watch, and writes that.
 struct Encoder {
     served: Arc<Served>,
+    outbound: Arc<Outbound>,
     filter: Filter,
     render: Renderer,
 }
 
 impl Encoder {
-    fn visible(&self, stored: Option<&Arc<Object>>) -> Result<Option<Arc<Object>>, Error> {
-        Ok(stored.map(|stored| self.served.show(stored)).transpose()?.filter(|object| self.filter.matches(object)))
-    }
-
-    fn shows_any(&self, objects: &[Arc<Object>]) -> Result<bool, Error> {
-        Ok(objects.iter().find_map(|object| self.visible(Some(object)).transpose()).transpose()?.is_some())
+    async fn visible(&self, stored: Option<&Arc<Object>>) -> Result<Option<Arc<Object>>, Error> {
+        let Some(stored) = stored.filter(|stored| self.filter.may_match(stored)) else { return Ok(None) };
+        Ok(Some(self.served.show(&self.outbound, stored).await?).filter(|object| self.filter.matches(object)))
     }
 
     /// An ADDED event for each object, and then a bookmark that says so if there is an `end`.
@@ -117,32 +122,30 @@ impl Encoder {
         let mut next = move || {
             let mut out = Vec::new();
             while out.len() < CHUNK_BYTES {
-                let Some(stored) = objects.next() else {
+                let Some(object) = objects.next() else {
                     end.take().map(|revision| self.write_bookmark(&mut out, revision, true)).transpose()?;
                     break;
                 };
-                if let Some(object) = self.visible(Some(&stored))? {
-                    self.render.write_event(&mut out, "ADDED", &object.document, is_first)?;
-                    is_first = false;
-                }
+                self.render.write_event(&mut out, "ADDED", &object.document, is_first)?;
+                is_first = false;
             }
             Ok((!out.is_empty()).then(|| out.into()))
         };
         Box::new(iter::from_fn(move || next().transpose()))
     }
 
-    /// Returns whether the event concerns this watch.
-    fn write_change(&self, out: &mut Vec<u8>, event: &Event, is_first: bool) -> Result<bool, Error> {
-        let (kind, object) =
-            match (self.visible(event.old.as_ref())?.and(event.old.as_ref()), self.visible(event.new.as_ref())?) {
-                (None, None) => return Ok(false),
-                (None, Some(new)) => ("ADDED", new),
-                (Some(_), Some(new)) => ("MODIFIED", new),
-                (Some(old), None) => ("DELETED", self.served.show(&event.departed(old))?),
-            };
-        out.reserve(object.size() + 64);
-        self.render.write_event(out, kind, &object.document, is_first)?;
-        Ok(true)
+    /// The event's type and object, if it concerns this watch.
+    async fn change(&self, event: &Event) -> Result<Option<(&'static str, Arc<Object>)>, Error> {
+        let new = self.visible(event.new.as_ref()).await?;
+        let is_known = new.is_some() && !self.filter.reads_content();
+        let old = if is_known { event.old.clone() } else { self.visible(event.old.as_ref()).await? };
+        Ok(match (old, new) {
+            (None, None) => None,
+            (None, Some(new)) => Some(("ADDED", new)),
+            (Some(_), Some(new)) => Some(("MODIFIED", new)),
+            (Some(old), None) if self.served.is_plain() => Some(("DELETED", event.departed(&old))),
+            (Some(old), None) => Some(("DELETED", Arc::new(old.at(event.revision)))),
+        })
     }
 
     fn write_bookmark(&self, out: &mut Vec<u8>, revision: Revision, ends_initial_events: bool) -> Result<(), Error> {
@@ -150,8 +153,8 @@ impl Encoder {
         if ends_initial_events {
             blank["metadata"] = json!({"annotations": {"k8s.io/initial-events-end": "true"}});
         }
-        json::normalize(self.served.ty, &mut blank)?;
-        let document = Document::new(&json::encode(self.served.ty, &blank), Some(revision))?;
+        json::normalize(self.served.table_ty, &mut blank)?;
+        let document = Document::new(&json::encode(self.served.table_ty, &blank), Some(revision))?;
         self.render.write_event(out, "BOOKMARK", &document, false)
     }
 }
@@ -166,6 +169,8 @@ struct Session {
     told: Revision,
     next_bookmark: Option<Instant>,
     deadline: Instant,
+    /// Ends when a custom resource's definition has changed, and is then `None`. The caller has to watch anew.
+    superseded: Option<BoxFuture<'static, ()>>,
     is_over: bool,
 }
 
@@ -176,9 +181,9 @@ impl Session {
         while out.is_empty() && !self.is_over {
             // Read before the inbox is emptied: everything up to here is then either in it or no concern of ours.
             let complete = self.cache.revision();
-            let is_drained = self.drain(&mut out)?;
+            let is_drained = self.drain(&mut out).await?;
             let now = Instant::now();
-            self.is_over |= now >= self.deadline;
+            self.is_over |= now >= self.deadline || is_drained && self.superseded.is_none();
             if is_drained && self.next_bookmark.is_some_and(|due| self.is_over || now >= due) {
                 self.next_bookmark = Some(now + BOOKMARK_INTERVAL);
                 if complete > self.told {
@@ -186,28 +191,38 @@ impl Session {
                     self.encoder.write_bookmark(&mut out, complete, false)?;
                 }
             }
-            if out.is_empty() && !self.is_over {
+            if let Some(superseded) = self.superseded.as_mut().filter(|_| !self.is_over) {
                 let wake = self.next_bookmark.map_or(self.deadline, |due| due.min(self.deadline));
                 // Either way the next round finds out what there is to do.
-                let _ = timeout_at(wake, self.watcher.inbox.changed()).await;
+                tokio::select! {
+                    biased;
+                    () = superseded => self.superseded = None,
+                    () = future::ready(()), if !out.is_empty() => {}
+                    _ = timeout_at(wake, self.watcher.inbox.changed()) => {}
+                }
             }
         }
         Ok((!out.is_empty()).then(|| out.into()))
     }
 
     /// Writes a chunk's worth of events, and returns whether that was all of them.
-    fn drain(&mut self, out: &mut Vec<u8>) -> Result<bool, Error> {
+    async fn drain(&mut self, out: &mut Vec<u8>) -> Result<bool, Error> {
         while out.len() < CHUNK_BYTES {
-            match self.watcher.inbox.pop() {
-                Ok(Some(event)) => {
-                    if self.encoder.write_change(out, &event, self.is_first)? {
-                        (self.is_first, self.told) = (false, event.revision);
-                    }
-                }
+            let change = match self.watcher.inbox.pop() {
+                Ok(Some(event)) => self.encoder.change(&event).await,
                 Ok(None) => return Ok(true),
-                Err(Closed) => {
+                Err(Closed) => Err(Error::expired("the watch fell too far behind")),
+            };
+            match change {
+                Ok(None) => {}
+                Ok(Some((kind, object))) => {
+                    out.reserve(object.size() + 64);
+                    self.encoder.render.write_event(out, kind, &object.document, self.is_first)?;
+                    (self.is_first, self.told) = (false, object.revision);
+                }
+                Err(error) => {
                     self.is_over = true;
-                    self.encoder.render.write_error(out, &Error::expired("the watch fell too far behind"))?;
+                    self.encoder.render.write_error(out, &error)?;
                     break;
                 }
             }

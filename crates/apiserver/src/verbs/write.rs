@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use coracle_api::json::{self, Parsed};
 use coracle_api::schema::{Field, Type};
-use coracle_kinds::{FieldError, Problem};
+use coracle_kinds::{FieldError, Problem, Read};
 use coracle_patch::fields;
+use coracle_store::Change;
 use http::StatusCode;
 use serde_json::{Map, Value, json};
 
-use super::{Call, Stored};
+use super::Call;
 use crate::access::{self, Intent};
 use crate::cache::Document;
 use crate::error::Error;
@@ -26,7 +27,12 @@ pub type Written = (StatusCode, Arc<Document>);
 /// A request's body as an object of the call's kind.
 pub fn decode(call: &Call, body: Parsed) -> Result<Value, Error> {
     let (resource, kind) = (call.resource(), &call.resource().kind);
-    call.conform(body, call.served.ty, &call.served.api_version, kind).map_err(|why| {
+    let missing = ["kind", "apiVersion"].into_iter().find(|field| body.value.text(field).is_empty());
+    let object = match missing.filter(|_| call.served.family.is_some()) {
+        Some(field) => Err(format!("its {field} is missing")),
+        None => call.conform(body, call.served.ty(), &call.served.api_version, kind),
+    };
+    object.map_err(|why| {
         Error::bad_request(format!("{kind} in version {:?} cannot be handled as a {kind}: {why}", resource.version))
     })
 }
@@ -65,36 +71,47 @@ fn empty_lists(ty: Type, sent: &Value) -> Option<Value> {
 
 pub fn default(call: &Call, object: &mut Value) -> Result<(), Error> {
     call.resource().default(object);
-    json::normalize(call.served.ty, object)?;
+    json::normalize(call.served.ty(), object)?;
     Ok(())
 }
 
 pub async fn create(call: &Call<'_>, body: Parsed) -> Result<Written, Error> {
-    let unstored = empty_lists(call.served.ty, &body.value);
+    let unstored = empty_lists(call.served.table_ty, &body.value);
     let mut object = decode(call, body)?;
     for name in ["deletionTimestamp", "deletionGracePeriodSeconds"] {
         metadata::remove(&mut object, name);
     }
-    let object = attribute_with(call, None, object, unstored)?;
-    let [prefix, version] = ["generateName", "resourceVersion"].map(|name| metadata::text(&object, name));
-    let generates = metadata::text(&object, "name").is_empty() && !prefix.is_empty();
-    let (queue, mut turn, mut collisions) = (&call.server.queue, None, 0);
+    let mut object = attribute_with(call, None, object, unstored)?;
+    let called =
+        ["name", "generateName"].map(|name| metadata::text(&object, name)).into_iter().find(|it| !it.is_empty());
+    let called = called.unwrap_or_default().to_owned();
+    complete(&Call { name: &called, ..*call }, None, &mut object).await?;
+
+    let [given, prefix, version] =
+        ["name", "generateName", "resourceVersion"].map(|name| metadata::text(&object, name));
+    let generates = given.is_empty() && !prefix.is_empty();
+    let generate = || {
+        prefix[..prefix.floor_char_boundary(MAX_NAME_PREFIX)].to_owned()
+            + &call.server.config.random.suffix(NAME_SUFFIX)
+    };
+    let mut name = if generates { generate() } else { given.to_owned() };
+    let (queue, mut turn, mut approved, mut collisions) = (&call.server.queue, None, None, 0);
     loop {
-        let name = match generates {
-            true => {
-                prefix[..prefix.floor_char_boundary(MAX_NAME_PREFIX)].to_owned()
-                    + &call.server.config.random.suffix(NAME_SUFFIX)
-            }
-            false => metadata::text(&object, "name").to_owned(),
-        };
         let call = Call { name: &name, ..*call };
         let mut new = object.clone();
         metadata::set(&mut new, "name", call.name);
         call.audit.inspect(|entry| entry.set("objectRef.name", format!("{name:.256}")));
         let taken = call.current().await?;
-        let others = admit(&call, None, &mut new).await?;
+        let mut others = check(&call, None, &mut new)?;
+        if admission::dynamic::may_apply(&call) && approved.as_ref() != Some(&new) {
+            // A webhook may create something itself, and must not find the queue held by the request that waits for it.
+            turn = None;
+            admission::consult(&call, None, &new).await?;
+            approved = Some(new.clone());
+        }
+        others.extend(admission::conditions(&call, None, &new)?);
         match taken {
-            Some(_) if generates && collisions < NAME_ATTEMPTS => collisions += 1,
+            Some(_) if generates && collisions < NAME_ATTEMPTS => (name, collisions) = (generate(), collisions + 1),
             Some(taken) => {
                 return Err(Error::already_exists(call.resource(), &name, metadata::is_deleting(&taken.value)));
             }
@@ -148,7 +165,8 @@ pub async fn modify(call: &Call<'_>, may_create: bool, edit: &Edit<'_>) -> Resul
             let intent = Intent { verb: "create", group, resource, namespace, name: call.name, ..Intent::default() };
             access::authorize(&call.server.cache, call.caller, &intent)?;
         }
-        let mut new = edit(old.as_ref().map(|old| &old.value))?;
+        let live = old.as_ref().map(|old| &old.value);
+        let mut new = edit(live)?;
         check_name(call, &new)?;
         let uid = metadata::text(&new, "uid");
         if old.is_none() && !uid.is_empty() {
@@ -156,7 +174,12 @@ pub async fn modify(call: &Call<'_>, may_create: bool, edit: &Edit<'_>) -> Resul
                 format!("uid mismatch: the provided object specified UID {uid}, and no existing object was found");
             return Err(Error::conflict(call.resource(), call.name, why));
         }
-        let others = admit(call, old.as_ref(), &mut new).await?;
+        complete(call, live, &mut new).await?;
+        check_name(call, &new)?;
+        let mut others = check(call, live, &mut new)?;
+        admission::consult(call, live, &new).await?;
+        others.extend(admission::conditions(call, live, &new)?);
+        live.inspect(|live| fields::forgive_times(live, &mut new));
         let written = match &old {
             Some(old) if is_finalized(call, &old.value, &new) => {
                 // The caller is answered with what it sent, though that is never stored.
@@ -171,34 +194,42 @@ pub async fn modify(call: &Call<'_>, may_create: bool, edit: &Edit<'_>) -> Resul
     }
 }
 
-/// Takes `new` from what the caller wants to what may be stored. Returns what must be committed with it.
-async fn admit(call: &Call<'_>, old: Option<&Stored>, new: &mut Value) -> Result<Vec<coracle_store::Change>, Error> {
-    let (resource, old) = (call.resource(), old.map(|old| &old.value));
-    set_system_metadata(call, old, new)?;
-    let mut others = Vec::from_iter(admission::mutate(call, old, new).await?);
-    let write = call.circumstances(old);
+/// Takes `new` from what the caller sent to what admission and the server make of it.
+async fn complete(call: &Call<'_>, old: Option<&Value>, new: &mut Value) -> Result<(), Error> {
+    set_namespace(call, new)?;
+    admission::mutate(call, old, new).await?;
+    set_namespace(call, new)?;
+    set_system_metadata(call, old, new)
+}
+
+/// Prepares `new` for the store and judges it by the built-in rules. Returns the claims that must be committed with it.
+fn check(call: &Call, old: Option<&Value>, new: &mut Value) -> Result<Vec<Change>, Error> {
+    let (resource, write) = (call.resource(), call.circumstances(old));
     resource.prepare(new, &write).iter().for_each(|warning| call.warnings.add(warning));
-    others.extend(call.server.claims.allocate(call, old, new)?);
-    json::normalize(call.served.ty, new)?;
+    let claims = call.server.claims.allocate(call, old, new)?;
+    json::normalize(call.served.ty(), new)?;
     let report = resource.validate(new, &write);
     if !report.errors.is_empty() {
         return Err(Error::invalid(&resource.group, &resource.kind, call.name, &report.errors));
     }
     report.warnings.iter().for_each(|warning| call.warnings.add(warning));
-    others.extend(admission::validate(call, old, new)?);
-    if let Some(old) = old {
-        fields::forgive_times(old, new);
-    }
-    Ok(others)
+    admission::validate(call, old, new).map(|()| claims)
 }
 
-fn set_system_metadata(call: &Call, old: Option<&Value>, new: &mut Value) -> Result<(), Error> {
+fn set_namespace(call: &Call, new: &mut Value) -> Result<(), Error> {
     let namespace = metadata::text(new, "namespace");
     if call.resource().namespaced && !namespace.is_empty() && namespace != call.namespace {
         let message = "the namespace of the provided object does not match the namespace sent on the request";
         return Err(Error::bad_request(message));
     }
-    metadata::set(new, "namespace", call.namespace);
+    match call.namespace {
+        "" => drop(metadata::remove(new, "namespace")),
+        namespace => metadata::set(new, "namespace", namespace),
+    }
+    Ok(())
+}
+
+fn set_system_metadata(call: &Call, old: Option<&Value>, new: &mut Value) -> Result<(), Error> {
     metadata::remove(new, "selfLink");
     let Some(old) = old else {
         metadata::set(new, "uid", call.server.config.random.uid());

@@ -121,6 +121,7 @@ async fn an_applied_object_is_stable_and_can_be_deleted_alone_or_with_its_collec
             tokio::time::sleep(std::time::Duration::from_secs(5)).await;
             assert_eq!(api.apply(&path, "m", &manifest).await.ok(), applied.ok());
             api.delete(&format!("{target}propagationPolicy=Background")).await.ok();
+            settle().await;
             // These wait for their controllers, whose part is played here.
             if ["Namespace", "PersistentVolume", "PersistentVolumeClaim", "VolumeAttributesClass"]
                 .contains(&&*resource.kind)

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use coracle_ambient::{Clock, Random};
@@ -10,6 +12,7 @@ use coracle_store::{Keyring, Memory, Sqlite, Store};
 use coracle_tls::Identity;
 use http::{HeaderMap, Request, Response};
 use http_body_util::{BodyExt, Full};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
@@ -70,6 +73,43 @@ pub fn version(object: &Value) -> &str {
 
 pub fn names(list: &Value) -> Vec<&str> {
     list["items"].as_array().unwrap().iter().map(|item| item["metadata"]["name"].as_str().unwrap()).collect()
+}
+
+pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    let mut all = object["status"]["conditions"].as_array().into_iter().flatten();
+    all.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+}
+
+/// Returns when the server has nothing left to do, since only then does a paused clock move.
+pub async fn settle() {
+    tokio::time::sleep(Duration::from_millis(1)).await;
+}
+
+pub fn json_response(value: &Value) -> Response<Body> {
+    Response::new(Full::from(value.to_string()).map_err(|never| match never {}).boxed_unsync())
+}
+
+/// Answers an admission or conversion review with what `respond` makes of its request.
+pub async fn review<B, F>(request: Request<B>, respond: impl FnOnce(Value) -> F) -> Response<Body>
+where
+    B: http_body::Body<Error: std::fmt::Debug>,
+    F: Future<Output = Value>,
+{
+    let mut review: Value = serde_json::from_slice(&request.into_body().collect().await.unwrap().to_bytes()).unwrap();
+    review["response"] = json!({"uid": review["request"]["uid"]});
+    let response = respond(review["request"].take()).await;
+    coracle_patch::merge_patch(&mut review["response"], &response);
+    json_response(&review)
+}
+
+/// The requests that a webhook has had.
+#[derive(Clone, Default)]
+pub struct Calls(Arc<Mutex<Vec<Value>>>);
+
+impl Calls {
+    pub fn take(&self) -> Vec<Value> {
+        std::mem::take(&mut self.0.lock())
+    }
 }
 
 /// `line` is a method and a path.
@@ -156,6 +196,28 @@ impl Api {
 
     pub fn anonymous(&self) -> Self {
         Self { admin: self.server.clone(), server: self.server.clone(), tasks: JoinSet::new(), relay: JoinSet::new() }
+    }
+
+    /// Puts a webhook behind the Service of this name in `default`.
+    pub fn webhook(&self, service: &str, respond: impl Fn(&Value) -> Value + Send + Sync + 'static) -> Calls {
+        self.slow_webhook(service, move |request| std::future::ready(respond(&request)))
+    }
+
+    pub fn slow_webhook<F>(&self, service: &str, respond: impl Fn(Value) -> F + Send + Sync + 'static) -> Calls
+    where
+        F: Future<Output = Value> + Send + 'static,
+    {
+        let (calls, respond) = (Calls::default(), Arc::new(respond));
+        let record = calls.clone();
+        let answer = move |request| {
+            let (record, respond) = (record.clone(), respond.clone());
+            Box::pin(review(request, move |request: Value| {
+                record.0.lock().push(request.clone());
+                respond(request)
+            })) as _
+        };
+        self.server.route_service("default", service, Arc::new(answer));
+        calls
     }
 
     /// Creates the object that `manifest`, in YAML, describes.

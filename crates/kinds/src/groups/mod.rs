@@ -9,12 +9,14 @@ mod coordination;
 pub(crate) mod core;
 mod discovery;
 mod events;
+mod extensions;
 mod flowcontrol;
 pub(crate) mod metrics;
 mod networking;
 mod node;
 mod policy;
 mod rbac;
+mod registration;
 mod resource;
 mod reviews;
 mod scheduling;
@@ -28,6 +30,7 @@ use crate::kind::Kind;
 /// In the order of discovery. A group's preferred version comes first.
 pub(crate) const ALL: &[(&str, &[Kind])] = &[
     ("v1", core::V1),
+    ("apiregistration.k8s.io/v1", registration::V1),
     ("apps/v1", apps::V1),
     ("events.k8s.io/v1", events::V1),
     ("authentication.k8s.io/v1", reviews::AUTHENTICATION),
@@ -41,6 +44,7 @@ pub(crate) const ALL: &[(&str, &[Kind])] = &[
     ("rbac.authorization.k8s.io/v1", rbac::V1),
     ("storage.k8s.io/v1", storage::V1),
     ("admissionregistration.k8s.io/v1", admission::V1),
+    ("apiextensions.k8s.io/v1", extensions::V1),
     ("scheduling.k8s.io/v1", scheduling::V1),
     ("coordination.k8s.io/v1", coordination::V1),
     ("node.k8s.io/v1", node::V1),

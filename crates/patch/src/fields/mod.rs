@@ -185,6 +185,11 @@ impl Manager<'_> {
     }
 }
 
+/// Whether the object has a record of its fields' owners that cannot be read.
+pub fn is_spoiled(object: &Value) -> bool {
+    !object["metadata"]["managedFields"].is_null() && Owners::read(object).is_none()
+}
+
 /// If `new` differs from `old` only in the times of its entries, gives it the old ones, so that it is no change.
 pub fn forgive_times(old: &Value, new: &mut Value) {
     let entries = |object: &Value| {

@@ -4,6 +4,7 @@
 
 mod batch;
 mod control_plane;
+mod custom;
 mod lifecycles;
 mod placement;
 mod simulation;

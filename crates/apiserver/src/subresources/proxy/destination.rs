@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use coracle_kinds::Read;
 use serde_json::Value;
 
-use crate::cache::Field;
 use crate::error::Error;
+use crate::outbound::ready_endpoints;
 use crate::subresources::node;
 use crate::verbs::Call;
 
@@ -67,28 +67,13 @@ fn is_elsewhere(address: &IpAddr) -> bool {
 fn endpoint(call: &Call, service: &Value, port: &str) -> Result<(String, i64), Error> {
     let numbered = service.list("spec.ports").iter().find(|own| port.parse() == Ok(own.int("port")));
     let port = numbered.map_or(port, |own| own.text("name"));
-    let (cache, mut candidates) = (&call.server.cache, Vec::new());
-    for slice in cache.all("endpointslices.discovery.k8s.io", call.namespace) {
-        if slice.label("kubernetes.io/service-name") != Some(call.name) {
-            continue;
-        }
-        let (namespace, slice) = (slice.field(Field::Namespace), slice.document.parse()?);
-        let Some(port) = slice.list("ports").iter().find(|own| own.text("name") == port) else { continue };
-        for endpoint in slice.list("endpoints").iter().filter(|it| *it.at("conditions.ready") != false) {
-            let address = endpoint.texts("addresses").next().unwrap_or_default();
-            candidates.push((
-                address.to_owned(),
-                port.int("port"),
-                namespace.to_owned(),
-                endpoint.text("targetRef.name").to_owned(),
-            ));
-        }
-    }
+    let mut candidates = ready_endpoints(&call.server.cache, call.namespace, call.name, port);
     let start = call.server.config.random.below(candidates.len() as u64) as usize;
     candidates.rotate_left(start);
-    for (address, port, namespace, pod) in candidates {
-        if call.read("pods", &namespace, &pod)?.is_some_and(|pod| pod.text("status.podIP") == address) {
-            return Ok((address, port));
+    for (endpoint, pod) in candidates {
+        let address = endpoint.ip().to_string();
+        if call.read("pods", call.namespace, &pod)?.is_some_and(|pod| pod.text("status.podIP") == address) {
+            return Ok((address, endpoint.port().into()));
         }
     }
     Err(Error::unavailable(format!("no endpoints available for service {:?}", call.name)))

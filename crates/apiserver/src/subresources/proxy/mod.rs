@@ -5,28 +5,23 @@ mod destination;
 use std::io;
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt};
-use http::header::{
-    AUTHORIZATION, CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HOST, LOCATION, SEC_WEBSOCKET_PROTOCOL,
-    UPGRADE,
-};
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, LOCATION, UPGRADE};
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
+use http::{Method, Request, Response, StatusCode};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
 
 use self::destination::Destination;
 use super::node;
 use crate::error::Error;
+use crate::http::relay;
 use crate::http::reply::{self, Body, Payload, Reply};
+use crate::outbound::whole;
 use crate::verbs::Call;
 
 /// A longer page, or one of unknown length, is passed on with its links as they are.
 const MAX_REWRITTEN: u64 = 4 << 20;
-const HOP_BY_HOP: [&str; 6] = ["connection", "keep-alive", "proxy-authorization", "te", "transfer-encoding", "upgrade"];
 
 /// `rest` is what follows `proxy` in the path, as it was sent.
 pub async fn serve(call: &Call<'_>, head: &Parts, rest: &str, body: Body) -> Result<Reply, Error> {
@@ -42,47 +37,23 @@ pub async fn serve(call: &Call<'_>, head: &Parts, rest: &str, body: Body) -> Res
 
     let uri = format!("{}{query}", if rest.is_empty() { "/" } else { rest });
     let mut request = Request::builder().method(&head.method).uri(uri).body(body)?;
-    *request.headers_mut() = forwarded(head, is_upgrade);
-    let mut response = send(call, destination, request).await?;
-    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        let client = head.extensions.get::<OnUpgrade>().cloned();
-        let client = client.ok_or_else(|| Error::bad_request("this connection cannot be upgraded"))?;
-        tokio::spawn(splice(client, hyper::upgrade::on(&mut response)));
-        return Ok(response.map(|_| Payload::Whole(Bytes::new())));
-    }
-
-    let (mut head, body) = response.into_parts();
-    HOP_BY_HOP.iter().for_each(|name| drop(head.headers.remove(*name)));
-    let location = head.headers.get(LOCATION).and_then(|it| it.to_str().ok()).filter(|it| is_rooted(it.as_bytes()));
+    *request.headers_mut() = relay::headers(head);
+    let (mut answer, body) = send(call, destination, request).await?.into_parts();
+    let location = answer.headers.get(LOCATION).and_then(|it| it.to_str().ok()).filter(|it| is_rooted(it.as_bytes()));
     if let Some(Ok(location)) = location.map(|location| format!("{prefix}{location}").parse()) {
-        head.headers.insert(LOCATION, location);
+        answer.headers.insert(LOCATION, location);
     }
-    let is_page = head.headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"))
-        && !head.headers.contains_key(CONTENT_ENCODING)
+    let is_page = answer.headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"))
+        && !answer.headers.contains_key(CONTENT_ENCODING)
         && body.size_hint().exact().is_some_and(|length| (1..=MAX_REWRITTEN).contains(&length));
-    let payload = if is_page {
-        head.headers.remove(CONTENT_LENGTH);
-        Payload::Whole(rebased(&body.collect().await.map_err(Error::unavailable)?.to_bytes(), prefix).into())
+    let body = if is_page {
+        let page = rebased(&body.collect().await.map_err(Error::unavailable)?.to_bytes(), prefix);
+        answer.headers.insert(CONTENT_LENGTH, page.len().into());
+        whole(page)
     } else {
-        Payload::Stream(body.into_data_stream().map_err(io::Error::other).boxed())
+        body.map_err(io::Error::other).boxed_unsync()
     };
-    Ok(Reply::from_parts(head, payload))
-}
-
-fn forwarded(head: &Parts, is_upgrade: bool) -> HeaderMap {
-    let is_kept = |name: &http::HeaderName| {
-        let is_credential =
-            [AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL].contains(name) || name.as_str().starts_with("impersonate-");
-        !is_credential && (!HOP_BY_HOP.contains(&name.as_str()) || is_upgrade && [CONNECTION, UPGRADE].contains(name))
-    };
-    let kept = head.headers.iter().filter(|(name, _)| is_kept(name));
-    let mut headers = HeaderMap::from_iter(kept.map(|(name, value)| (name.clone(), value.clone())));
-    headers.extend(coracle_streams::protocols_without_token(&head.headers).map(|list| (SEC_WEBSOCKET_PROTOCOL, list)));
-    let authority = head.uri.authority().and_then(|authority| authority.as_str().parse().ok());
-    headers.entry(HOST).or_insert(authority.unwrap_or(HeaderValue::from_static("localhost")));
-    headers.extend(head.uri.path().parse().map(|path| (http::HeaderName::from_static("x-forwarded-uri"), path)));
-    headers.insert("x-forwarded-proto", HeaderValue::from_static("https"));
-    headers
+    relay::reply(head, Response::from_parts(answer, body))
 }
 
 async fn send(call: &Call<'_>, destination: Destination, request: Request<Body>) -> Result<Response<Incoming>, Error> {
@@ -105,11 +76,6 @@ async fn send(call: &Call<'_>, destination: Destination, request: Request<Body>)
         }
     };
     sent.await?.map_err(|error| unreachable(&error))
-}
-
-async fn splice(client: OnUpgrade, backend: OnUpgrade) -> io::Result<()> {
-    let (client, backend) = tokio::try_join!(biased; client, backend).map_err(io::Error::other)?;
-    tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(backend)).await.map(drop)
 }
 
 /// Whether a link starts at the root of its own host.
@@ -142,17 +108,5 @@ mod tests {
         let page = br#"<a href="/a">"/b"</a><img src='/c'><a href="//other/d"><a href="e">"#;
         let expected = r#"<a href="/p/a">"/b"</a><img src='/p/c'><a href="//other/d"><a href="e">"#;
         assert_eq!(String::from_utf8(rebased(page, "/p")).unwrap(), expected);
-    }
-
-    #[test]
-    fn no_credential_reaches_the_backend() {
-        let request = Request::get("/x")
-            .header("authorization", "Bearer secret")
-            .header("impersonate-user", "secret")
-            .header("sec-websocket-protocol", "chat, base64url.bearer.authorization.k8s.io.secret")
-            .header("accept", "text/plain");
-        let headers = forwarded(&request.body(()).unwrap().into_parts().0, true);
-        assert!(!format!("{headers:?}").contains("secret"), "{headers:?}");
-        assert_eq!([&headers["accept"], &headers["sec-websocket-protocol"]], ["text/plain", "chat"]);
     }
 }

@@ -1,0 +1,221 @@
+//! Calls to the servers that users bring: webhooks and aggregated APIs.
+//!
+//! A Service is reached at one of its ready endpoints, and not at its cluster IP, so no proxy has to run beside the server.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use coracle_ambient::{Clock, Random};
+use coracle_api::{excerpt, json, scalar};
+use coracle_kinds::{Edit, Read};
+use coracle_tls::{Authority, Leaf, Pool, Subject, Trust};
+use futures::future::BoxFuture;
+use http::header::{ACCEPT, CONTENT_TYPE, HOST, USER_AGENT};
+use http::{Request, Response, Uri};
+use http_body_util::{BodyExt, Full};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::cache::Cache;
+use crate::http::media::JSON;
+use crate::http::reply::Body;
+
+/// The name in the certificate that aggregated APIs are shown.
+pub const FRONT_PROXY: &str = "front-proxy-client";
+pub const SLICES: &str = "endpointslices.discovery.k8s.io";
+pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
+
+/// Answers in place of a Service, without a socket.
+pub type StandIn = Arc<dyn Fn(Request<Body>) -> BoxFuture<'static, Response<Body>> + Send + Sync>;
+
+pub struct Outbound {
+    pub cache: Arc<Cache>,
+    pub clock: Clock,
+    pub random: Random,
+    /// What vouches for [`FRONT_PROXY`], and for nobody else.
+    pub front_proxy: Option<Arc<Authority>>,
+    /// By the Service's namespace and name.
+    pub stand_ins: Mutex<BTreeMap<(String, String), StandIn>>,
+}
+
+/// One server: where it is, who vouches for it, and the open connections to it.
+pub struct Peer {
+    /// A webhook's `clientConfig` or an APIService's `spec`, which have the same fields.
+    config: Value,
+    is_aggregated: bool,
+    pool: OnceLock<Result<Pool<Body>, String>>,
+}
+
+/// Why a Service cannot be called, with the reason that an APIService's condition gives for it.
+pub struct Unreachable {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+pub enum Route {
+    StandIn(StandIn),
+    /// A host and a port.
+    Socket(String),
+}
+
+impl Peer {
+    pub fn of_webhook(config: &Value) -> Self {
+        Self { config: config.clone(), is_aggregated: false, pool: OnceLock::new() }
+    }
+
+    pub fn of_api(spec: &Value) -> Self {
+        Self { is_aggregated: true, ..Self::of_webhook(spec) }
+    }
+
+    /// As its owner knows it, whichever endpoint is called.
+    pub fn url(&self) -> String {
+        let Some(service) = self.config.get("service") else { return self.config.text("url").into() };
+        let [name, namespace, path] = ["name", "namespace", "path"].map(|field| service.text(field));
+        format!("https://{name}.{namespace}.svc:{}{path}", service.int("port"))
+    }
+
+    fn pool(&self, outbound: &Outbound, host: &str) -> Result<&Pool<Body>, String> {
+        let open = || {
+            let bundle = scalar::from_base64(self.config.text("caBundle")).unwrap_or_default();
+            let trust = match &bundle[..] {
+                [] if self.config.flag("insecureSkipTLSVerify") => Trust::Anyone,
+                [] => Trust::System,
+                pem => Trust::Bundle(pem),
+            };
+            let subject = || Subject::Client { user: FRONT_PROXY.into(), group: None };
+            let authority = outbound.front_proxy.as_ref().filter(|_| self.is_aggregated);
+            let own = authority.map(|authority| Leaf::new(authority, outbound.clock, subject));
+            coracle_tls::pool(host.trim_matches(['[', ']']), trust, own, outbound.clock)
+                .map_err(|error| format!("its caBundle or name cannot be used: {error}"))
+        };
+        self.pool.get_or_init(open).as_ref().map_err(String::clone)
+    }
+}
+
+impl Outbound {
+    /// The request's URI starts with [`Peer::url`].
+    pub async fn send(&self, peer: &Peer, mut request: Request<Body>) -> Result<Response<Body>, String> {
+        let named = request.uri().authority().cloned().ok_or("its URL has no host")?;
+        request.headers_mut().insert(HOST, named.as_str().parse().map_err(causes)?);
+        match peer.config.get("service").map(|service| self.route(service)).transpose().map_err(|it| it.message)? {
+            Some(Route::StandIn(answer)) => return Ok(answer(request).await),
+            Some(Route::Socket(address)) => {
+                let mut parts = request.uri().clone().into_parts();
+                parts.authority = Some(address.parse().map_err(causes)?);
+                *request.uri_mut() = Uri::from_parts(parts).map_err(causes)?;
+            }
+            None => {}
+        }
+        let response = peer.pool(self, named.host())?.request(request).await.map_err(causes)?;
+        Ok(response.map(|body| body.map_err(io::Error::other).boxed_unsync()))
+    }
+
+    /// `reference` has a Service's namespace, name and port.
+    pub fn route(&self, reference: &Value) -> Result<Route, Unreachable> {
+        let (namespace, name, port) = (reference.text("namespace"), reference.text("name"), reference.int("port"));
+        if let Some(stand_in) = self.stand_ins.lock().get(&(namespace.into(), name.into())) {
+            return Ok(Route::StandIn(stand_in.clone()));
+        }
+        let fault =
+            |reason, what: &str| Unreachable { reason, message: format!("service {name:?} in {namespace:?} {what}") };
+        let service = self.cache.get("services", namespace, name).and_then(|service| service.document.parse().ok());
+        let service = service.ok_or_else(|| fault("ServiceNotFound", "was not found"))?;
+        if service.text("spec.type") == "ExternalName" {
+            return Ok(Route::Socket(format!("{}:{port}", service.text("spec.externalName"))));
+        }
+        let is_wanted = |own: &&Value| own["port"] == port && own["protocol"] == "TCP";
+        let port = (service.list("spec.ports").iter().find(is_wanted))
+            .ok_or_else(|| fault("ServicePortError", &format!("has no port {port}")))?;
+        let ready = ready_endpoints(&self.cache, namespace, name, port.text("name"));
+        let chosen = ready.get(self.random.below(ready.len() as u64) as usize);
+        let (address, _) = chosen.ok_or_else(|| fault("MissingEndpoints", "has no endpoints available"))?;
+        Ok(Route::Socket(address.to_string()))
+    }
+}
+
+/// Where a Service's port of this name is served, each with the name of the pod that is said to be there.
+pub fn ready_endpoints(cache: &Cache, namespace: &str, service: &str, port: &str) -> Vec<(SocketAddr, String)> {
+    let (slices, mut found) = (cache.all(SLICES, namespace), Vec::new());
+    let slices = slices.iter().filter(|slice| slice.label(SERVICE_LABEL) == Some(service));
+    for slice in slices.filter_map(|slice| slice.document.parse().ok()) {
+        let number = slice.list("ports").iter().find(|own| own.text("name") == port).map(|own| own.int("port"));
+        let Some(number) = number.and_then(|number| u16::try_from(number).ok()) else { continue };
+        for endpoint in slice.list("endpoints").iter().filter(|it| *it.at("conditions.ready") != false) {
+            let address = endpoint.texts("addresses").next().and_then(|text| text.parse::<IpAddr>().ok());
+            found.extend(address.map(|address| ((address, number).into(), endpoint.text("targetRef.name").into())));
+        }
+    }
+    found
+}
+
+/// The exchange that admission and conversion webhooks share: a `request` goes out, and a `response` comes back.
+pub struct Review<'a> {
+    pub group: &'a str,
+    pub kind: &'a str,
+    /// Those that the webhook reads, the best first.
+    pub versions: &'a Value,
+    pub patience: Duration,
+    pub max_bytes: usize,
+}
+
+impl Review<'_> {
+    pub fn version(&self) -> &str {
+        self.versions.texts("").find(|version| ["v1", "v1beta1"].contains(version)).unwrap_or("v1")
+    }
+
+    pub async fn send(&self, outbound: &Outbound, peer: &Peer, mut request: Value) -> Result<Value, String> {
+        let version = self.version();
+        let (api_version, uid) = (format!("{}/{version}", self.group), outbound.random.uid());
+        request["uid"] = uid.as_str().into();
+        let mut review = json!({"kind": self.kind, "apiVersion": api_version});
+        review["request"] = request;
+
+        let url = format!("{}?timeout={}s", peer.url(), self.patience.as_secs());
+        let exchange = async {
+            let request = Request::post(&url).header(CONTENT_TYPE, JSON).header(ACCEPT, JSON);
+            let request = request.header(USER_AGENT, "kube-apiserver-admission").body(whole(review.to_string()));
+            read_json(outbound.send(peer, request.map_err(causes)?).await?, self.max_bytes).await
+        };
+        // These are Go's words, which people search for.
+        let late = |_| Err(format!("context deadline exceeded: no answer within {:?}", self.patience));
+        let answer = tokio::time::timeout(self.patience, exchange).await.unwrap_or_else(late);
+        let mut answer = answer.map_err(|why| format!("Post {url:?}: {why}"))?;
+
+        let expected = [("apiVersion", &*api_version), ("kind", self.kind), ("response.uid", &uid)];
+        match expected.iter().find(|(path, text)| version == "v1" && answer.text(path) != *text) {
+            _ if !answer["response"].is_object() => Err("its answer has no response".into()),
+            Some((path, text)) => Err(format!("expected {path}={text:?}, got {:?}", excerpt(answer.text(path)))),
+            None => Ok(answer.take_at("response")),
+        }
+    }
+}
+
+pub fn whole(bytes: impl Into<Bytes>) -> Body {
+    Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
+}
+
+/// The document in a successful answer.
+pub async fn read_json(response: Response<Body>, max_bytes: usize) -> Result<Value, String> {
+    let ((head, mut body), mut bytes) = (response.into_parts(), Vec::new());
+    // Many servers end a body by hanging up without TLS's goodbye. If that cut it short, it does not parse.
+    while let Some(Ok(frame)) = body.frame().await {
+        bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+        if bytes.len() > max_bytes {
+            return Err(format!("its answer has more than {max_bytes} bytes"));
+        }
+    }
+    if !head.status.is_success() {
+        return Err(format!("it answered {}: {:?}", head.status, excerpt(String::from_utf8_lossy(&bytes).trim())));
+    }
+    json::parse_reply(&bytes).map_err(|error| format!("its answer is {error}"))
+}
+
+/// An error with all that led to it, since the outermost says little.
+pub fn causes(error: impl std::error::Error) -> String {
+    let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+    Vec::from_iter(chain.map(ToString::to_string)).join(": ")
+}
