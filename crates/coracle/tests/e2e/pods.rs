@@ -162,3 +162,30 @@ fn hooks_sysctls_and_a_runtime_class_take_effect_and_a_debugger_sees_its_target(
     cluster.run("kubectl exec app -c main -- touch /tmp/hung");
     cluster.await_status("app", "/containerStatuses/0/lastState/terminated/message", "17\nbye\n");
 }
+
+#[test]
+fn the_proxy_of_a_pod_or_a_service_passes_on_every_method() {
+    let cluster = Cluster::new();
+    let answer = r#"read -r line; while read -r header && [ ${#header} -gt 1 ]; do :; done
+                    printf 'HTTP/1.1 200 OK\r\nseen: %s\n\r\n' "$line""#;
+    let mut echo = shell("main", r#"exec nc -ll -p 8080 -e sh -c "$ANSWER""#);
+    echo["env"] = json!([{"name": "ANSWER", "value": answer}]);
+    echo["ports"] = json!([{"containerPort": 8080}]);
+    echo["readinessProbe"] = json!({"tcpSocket": {"port": 8080}, "periodSeconds": 1});
+    cluster.start_pod("echo", echo);
+    crate::services::expose(&cluster, "echo", json!({}));
+    let mut proxy = cluster.spawn("kubectl proxy --port 8001");
+    proxy.line().unwrap();
+    let ask = |method: &str, path: &str| {
+        let request = format!(r"{method} /api/v1/namespaces/default/{path} HTTP/1.0\r\nHost: localhost\r\n\r\n");
+        cluster.run(&format!("exec 3<>/dev/tcp/127.0.0.1/8001; printf '{request}' >&3; cat <&3"))
+    };
+    for target in ["pods/echo/proxy", "services/echo/proxy"] {
+        for method in ["DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT"] {
+            let seen = format!("{method} /some/path?a=b ");
+            until(|| ask(method, &format!("{target}/some/path?a=b")), |reply| reply.contains(&seen));
+            let at_root = if ["GET", "HEAD"].contains(&method) { " 301 ".into() } else { format!("{method} /?a=b ") };
+            assert_says(&ask(method, &format!("{target}?a=b")), &[&at_root]);
+        }
+    }
+}

@@ -48,7 +48,7 @@ async fn a_status_is_written_through_its_subresource_and_no_controller_takes_the
         "{accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, csi: {driver: a.example.com, volumeHandle: h}}";
     check::<PersistentVolume>(&story, volume, explained).await;
     let claim = "{accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}";
-    check::<PersistentVolumeClaim>(&story, claim, audited).await;
+    check::<PersistentVolumeClaim>(&story, claim, &audited.replace("type:", "lastProbeTime: null, type:")).await;
     let attachment = "{attacher: a.example.com, nodeName: a, source: {persistentVolumeName: none}}";
     check::<VolumeAttachment>(&story, attachment, "{attached: true}").await;
     // Upstream's controller gives no reason.
