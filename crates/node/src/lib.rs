@@ -82,7 +82,7 @@ pub async fn start(
     let lack = registration.prepare_network(config.awaits_range).await?;
     pods.wait_for_sync().await.map_err(|error| failed(&error))?;
     let complaint = runtime.outage.borrow().clone();
-    registration.report(complaint.as_deref()).await?;
+    registration.report(complaint.as_deref()).await;
 
     let stats = stats::Stats::new(&config.name, runtime.clone(), pods.clone(), clock);
     tasks.spawn(server::serve(listener, tls, access, stats, pods.clone(), runtime.clone(), clock));

@@ -89,6 +89,9 @@ impl Registration {
     }
 
     /// Creates the Node, or brings the labels of the one that is there up to date.
+    ///
+    /// A webhook that is down must not end the start: its pod may be waiting for this very node, and the API server that
+    /// could delete it may be in this process.
     pub async fn register(&self) -> Result<Arc<Node>, Error> {
         let labels = json!({
             "kubernetes.io/hostname": coracle_api::name::host_label(&self.name),
@@ -102,13 +105,22 @@ impl Registration {
         let mut node =
             Node { metadata: serde_json::from_value(metadata.clone()).unwrap_or_default(), ..Node::default() };
         (node.metadata.name, node.status) = (Some(self.name.clone()), self.status(&node, Some("the node is starting")));
-        let registered = match nodes.create(&node).await {
-            Err(error) if error.is_already_exists() => {
-                nodes.patch(&self.name, &Patch::Merge(json!({"metadata": metadata}))).await
+        let mut failures = 0;
+        loop {
+            if let Some(present) = nodes.try_get(&self.name).await.map_err(|error| self.failed(error))? {
+                let patched =
+                    nodes.timeout(QUIET_FOR).patch(&self.name, &Patch::Merge(json!({"metadata": metadata}))).await;
+                let patched = patched.inspect_err(|error| tracing::warn!("cannot update the node's labels: {error}"));
+                return Ok(Arc::new(patched.unwrap_or(present)));
             }
-            created => created,
-        };
-        registered.map(Arc::new).map_err(|error| self.failed(error))
+            match nodes.create(&node).await {
+                Err(error) if error.is_already_exists() => continue,
+                Err(error) if error.is_transient() => tracing::warn!("{}", self.failed(error)),
+                created => return created.map(Arc::new).map_err(|error| self.failed(error)),
+            }
+            failures += 1;
+            sleep(Backoff::RETRY.after(failures)).await;
+        }
     }
 
     /// Gives the runtime the node's range of addresses, and returns when it can start pods.
@@ -140,7 +152,7 @@ impl Registration {
         while let Some(complaint) = self.runtime.complaint().await {
             if began.elapsed() > QUIET_FOR && !std::mem::replace(&mut explained, true) {
                 tracing::warn!("waiting for the container runtime: {complaint}");
-                self.report(Some(&complaint)).await?;
+                self.report(Some(&complaint)).await;
             }
             pause_since(began).await;
         }
@@ -163,7 +175,8 @@ impl Registration {
     }
 
     /// Makes the Node's status true: Ready, unless there is a complaint. A Node that was deleted stays so.
-    pub async fn report(&self, complaint: Option<&str>) -> Result<(), Error> {
+    /// A failure is left to [`Self::maintain`].
+    pub async fn report(&self, complaint: Option<&str>) {
         let nodes = self.client.core_v1().nodes();
         let written = coracle_client::retry_on_conflict(|| async {
             let Some(mut node) = nodes.try_get(&self.name).await? else { return Ok(()) };
@@ -173,7 +186,9 @@ impl Registration {
             }
             Ok(())
         });
-        written.await.map_err(|error| self.failed(error))
+        if let Err(error) = written.await {
+            tracing::warn!("cannot report the status of the node {}: {error}", self.name);
+        }
     }
 
     /// Reports again whenever the runtime goes or comes, the address or the pressure changes, or someone has changed
@@ -185,9 +200,7 @@ impl Registration {
             let complaint = outage.borrow_and_update().clone();
             let is_true = |node: &Node| node.status == self.status(node, complaint.as_deref());
             if self.informer.lister().get(&key).is_some_and(|node| !is_true(&node)) {
-                if let Err(error) = self.report(complaint.as_deref()).await {
-                    tracing::warn!("{error}");
-                }
+                self.report(complaint.as_deref()).await;
                 // Gives the cache time to catch up, and keeps a quarrel with another writer slow.
                 failures += 1;
                 sleep(Backoff::RETRY.after(failures)).await;

@@ -129,3 +129,31 @@ fn after_a_reboot_pods_return_with_their_data_and_no_address_stays_taken() {
     cluster.run("kubectl delete pod app");
     assert_eq!(cluster.traces_of_pods(), "");
 }
+
+#[test]
+fn a_broken_webhook_for_everything_keeps_neither_the_server_from_starting_nor_pods_from_running() {
+    let mut cluster = Cluster::new();
+    cluster.start_pod("hook", server());
+    cluster.run(
+        "kubectl create -f - <<'YAML'
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata: {name: broken}
+webhooks:
+- name: broken.example.com
+  sideEffects: None
+  admissionReviewVersions: [v1]
+  clientConfig: {service: {namespace: default, name: absent}}
+  rules: [{operations: ['*'], apiGroups: ['*'], apiVersions: ['*'], resources: ['*', '*/status']}]
+YAML",
+    );
+    cluster.stop("TERM");
+    let tasks = "ctr --address /run/coracle/containerd.sock --namespace k8s.io tasks";
+    cluster.run(&format!("for task in $({tasks} list -q); do {tasks} kill --signal KILL $task; done"));
+    let running = format!("{tasks} list | grep -c RUNNING || true");
+    cluster.eventually(&running, "0");
+    cluster.start("");
+    cluster.eventually(&running, "2");
+    cluster.run("kubectl delete mutatingwebhookconfiguration broken");
+    cluster.await_status("hook", "/containerStatuses/0/restartCount", 1);
+}

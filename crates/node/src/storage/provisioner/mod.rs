@@ -44,7 +44,7 @@ pub fn volumes_directory(data_dir: &Path) -> PathBuf {
     data_dir.join("volumes")
 }
 
-/// Serves claims from directories in `data_dir`. Returns once our own class exists. A task that ends has failed.
+/// Serves claims from directories in `data_dir`. Returns once our own class exists, or was refused. A task that ends has failed.
 pub async fn provision(
     node: &str,
     data_dir: &Path,
@@ -57,7 +57,9 @@ pub async fn provision(
     if classes.lister().get(&Key::new("", plan::CLASS)).is_none() {
         let class = from_value(plan::class(classes.lister().list("").iter().map(|class| &**class)))?;
         let created = client.typed::<StorageClass>("").create(&class).await;
-        created.map(drop).or_else(|error| if error.is_already_exists() { Ok(()) } else { Err(error) })?;
+        if let Some(error) = created.err().filter(|error| !error.is_already_exists()) {
+            tracing::warn!("cannot create the StorageClass {}; the next start will try again: {error}", plan::CLASS);
+        }
     }
     let (events, node) =
         (EventRecorder::new(&client, plan::NAME, Some(node)), OwnNode::new(node, informers.informer()));
