@@ -56,7 +56,7 @@ impl Reflector {
             let outcome = self.attempt(&mut position).await;
             let advanced = resumed_from.is_some() && position.version != resumed_from;
             if let Err(error) = &outcome {
-                self.report(error);
+                self.report(error, backoff);
                 if needs_a_list(error) {
                     position.version = None;
                 }
@@ -71,11 +71,14 @@ impl Reflector {
         }
     }
 
-    fn report(&self, error: &Error) {
+    fn report(&self, error: &Error, backoff: Duration) {
         if error.is_expired() {
             return tracing::debug!("listing {} again: {error}", self.collection.resource);
         }
-        tracing::warn!("cannot watch {}, and will try again: {error}", self.collection.resource);
+        // A definition that has just been deleted, or is not served yet, is no news unless it stays that way.
+        if !error.is_not_found() || backoff >= Duration::from_secs(2) {
+            tracing::warn!("cannot watch {}, and will try again: {error}", self.collection.resource);
+        }
         if !error.is_transient() && !self.cache.has_synced() {
             self.cache.report(Progress::Refused(error.clone()));
         }
