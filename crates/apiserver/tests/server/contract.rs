@@ -20,6 +20,16 @@ struct Subject {
     only: String,
 }
 
+/// Whether the server itself writes the status of a new object.
+fn gets_status(resource: &Resource) -> bool {
+    ["CustomResourceDefinition", "ValidatingAdmissionPolicy"].contains(&&*resource.kind)
+}
+
+async fn settled(api: &Api, path: &str) -> Value {
+    settle().await;
+    api.get(path).await.ok()
+}
+
 async fn for_every_kind(check: impl AsyncFn(Subject)) {
     let manifests = yaml::parse_all(MANIFESTS).unwrap();
     for resource in coracle_kinds::builtin().into_iter().filter(|resource| resource.verbs.contains(&Verb::Watch)) {
@@ -42,13 +52,16 @@ async fn each_write_that_changes_something_is_one_event_and_no_other_write_is() 
         let mut events = api.watch(&collection, &only).await;
         api.post(&format!("{collection}?dryRun=All"), &manifest).await.ok();
         assert_eq!(api.get(&path).await.code, 404);
-        let created = api.post(&format!("{collection}?fieldValidation=Strict"), &manifest).await.ok();
+        let first = api.post(&format!("{collection}?fieldValidation=Strict"), &manifest).await.ok();
+        let created = settled(&api, &path).await;
         assert_eq!(api.post(&collection, &manifest).await.code, 409);
         assert_eq!(api.put(&path, &created).await.ok(), created);
 
         let mut labelled = created.clone();
         labelled["metadata"]["labels"]["put"] = "x".into();
-        let mut written = vec![created, api.put(&path, &labelled).await.ok()];
+        let mut written = Vec::from_iter(gets_status(&resource).then_some(first.clone()));
+        assert_eq!(first == created, written.is_empty());
+        written.extend([created, api.put(&path, &labelled).await.ok()]);
         assert_eq!(api.put(&path, &labelled).await.code, 409);
         let head = json!({"apiVersion": manifest["apiVersion"], "kind": manifest["kind"]});
         for (media, patch) in [
@@ -85,6 +98,7 @@ async fn an_object_reads_the_same_in_every_form() {
     for_every_kind(async |Subject { api, resource, manifest, collection, path, only }| {
         let body = protobuf::encode(&manifest).unwrap();
         let created = api.send(&format!("POST {collection}"), &[("content-type", PROTOBUF)], body).await.ok();
+        let created = if gets_status(&resource) { settled(&api, &path).await } else { created };
         let get = async |path: &str, accept: &str| api.send(&format!("GET {path}"), &[("accept", accept)], "").await;
         let converted = |kind| format!("application/json;g=meta.k8s.io;v=v1;as={kind}");
         assert_eq!(api.get(&path).await.ok(), created);
@@ -118,8 +132,9 @@ async fn an_applied_object_is_stable_and_can_be_deleted_alone_or_with_its_collec
         for target in by_collection.into_iter().chain([format!("{path}?")]) {
             let applied = api.apply(&path, "m", &manifest).await;
             assert_eq!(applied.code, 201);
+            let applied = if gets_status(&resource) { settled(&api, &path).await } else { applied.ok() };
             tokio::time::sleep(std::time::Duration::from_secs(5)).await;
-            assert_eq!(api.apply(&path, "m", &manifest).await.ok(), applied.ok());
+            assert_eq!(api.apply(&path, "m", &manifest).await.ok(), applied);
             api.delete(&format!("{target}propagationPolicy=Background")).await.ok();
             settle().await;
             // These wait for their controllers, whose part is played here.
