@@ -9,6 +9,8 @@ use coracle_api::schema::{self, Type};
 use coracle_api::selector::{FieldSelector, Selector};
 use coracle_api::{json, protobuf, yaml};
 use coracle_apiserver::{ApiServer, Config};
+use coracle_kinds::custom::Definition;
+use coracle_kinds::{Resource, Write};
 use coracle_patch::fields::Manager;
 use coracle_patch::{JsonPatch, strategic_patch};
 use coracle_tls::Identity;
@@ -78,6 +80,46 @@ pub fn patch(input: &[u8]) -> Option<()> {
     Some(())
 }
 
+/// The input is a list of a CustomResourceDefinition and two of its objects, of which the second replaces the first.
+pub fn definition(input: &[u8]) -> Option<()> {
+    let [definition, old, new]: [Value; 3] = serde_json::from_value(json::parse(input).ok()?.value).ok()?;
+    let definitions = coracle_kinds::builtin().into_iter().find(|it| it.plural == "customresourcedefinitions")?;
+    let ty = schema::builtin(&definitions.api_version(), &definitions.kind)?;
+    let definition = written(&definitions, ty, definition, None)?;
+    let resource = Definition::read(&json::encode(ty, &definition).into()).unwrap().versions.remove(0).resource;
+    let ty = resource.strategy.own_type().unwrap();
+    let old = written(&resource, ty, old, None)?;
+    written(&resource, ty, old.clone(), Some(&old)).unwrap();
+    if json::check(ty, &new).is_ok_and(|unknown| unknown.is_empty() && new.is_object()) {
+        let now = "2030-01-01T00:00:00Z";
+        let manager = Manager { name: "kubectl", ty, api_version: "v1", subresource: "", ignored: &[], now };
+        let _ = manager.apply(Some(&old), &new, true);
+    }
+    written(&resource, ty, new, Some(&old)).map(drop)
+}
+
+fn written(resource: &Resource, ty: Type, mut object: Value, old: Option<&Value>) -> Option<Value> {
+    json::normalize(ty, &mut object).ok().filter(|_| object.is_object())?;
+    let (now, extra) = (Default::default(), &Default::default());
+    let write = Write { old, part: None, now, user: "", uid: "", groups: &[], extra };
+    resource.default(&mut object);
+    resource.prepare(&mut object, &write);
+    json::normalize(ty, &mut object).ok()?;
+    assert_eq!(resource.strategy.cells(&object, now).len(), resource.strategy.columns().len());
+    resource.validate(&object, &write).errors.is_empty().then_some(object)
+}
+
+/// The input is an expression, a NUL, and the JSON of `self`. CEL catches its own panics, so those are looked for.
+pub fn expression(input: &[u8]) -> Option<()> {
+    use coracle_cel::{Bindings, Budget, Environment, PANICKED, Shape, Type};
+    let (source, value) = str::from_utf8(input).ok()?.split_once('\0')?;
+    let bindings = Bindings::new(vec![("self", (&json::parse(value.as_bytes()).ok()?.value).into())], None);
+    let compiled = Environment::default().with("self", Shape::of(Type::Dyn)).with_bind().compile(source, &[]);
+    let outcome = compiled.map(|compiled| compiled.program.run(&bindings, &mut { Budget::REQUEST }).map(drop));
+    assert!(!format!("{outcome:?}").contains(PANICKED) || str::from_utf8(input).ok()?.contains(PANICKED));
+    outcome.ok()?.ok()
+}
+
 /// The input is requests to a new server, separated by NUL: each a method and a URI, headers, a blank line and a body.
 /// Every reply can be read to its end.
 pub fn request(input: &[u8]) -> Option<()> {
@@ -112,7 +154,13 @@ mod tests {
     #[test]
     fn each_target_takes_good_input_to_its_end() {
         let map = r#"{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"a"},"data":{"k":"v"}}"#;
+        let defined = br#"[{"metadata":{"name":"as.b.c"},"spec":{"group":"b.c","scope":"Cluster",
+            "names":{"plural":"as","kind":"A"},
+            "versions":[{"name":"v1","storage":true,"schema":{"openAPIV3Schema":{"type":"object"}}}]}},
+            {"metadata":{"name":"a"}},{"metadata":{"name":"a"}}]"#;
         let outcomes = [
+            definition(defined),
+            expression(b"self.all(x, x > 0)\0[1]"),
             json(map.as_bytes()),
             yaml(b"a: [1, &x b, *x]"),
             protobuf(&protobuf::encode(&serde_json::from_str(map).unwrap()).unwrap()),
@@ -124,6 +172,6 @@ mod tests {
                     .as_bytes(),
             ),
         ];
-        assert_eq!(outcomes, [Some(()); 7]);
+        assert_eq!(outcomes, [Some(()); 9]);
     }
 }

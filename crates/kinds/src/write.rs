@@ -33,11 +33,10 @@ impl Resource {
         match (write.old, write.part) {
             (Some(old), Some("status")) => {
                 let mut written = std::mem::replace(object, old.clone());
-                for field in ["metadata", "status"] {
-                    object.set(field, written.take_at(field));
-                }
+                object.set("metadata", written.take_at("metadata"));
+                put_status(object, written.get_mut("status").map(Value::take));
             }
-            (Some(old), None) if self.has_status() => object.copy("status", old),
+            (Some(old), None) if self.has_status() => put_status(object, old.get("status").cloned()),
             (None, _) if self.has_status() && !self.strategy.keeps_status_on_create() => object.remove("status"),
             _ => {}
         }
@@ -75,5 +74,13 @@ impl Resource {
             Some("status" | "approval") => &["spec"],
             _ => &["status"],
         }
+    }
+}
+
+/// A custom resource's status may be `null`, which is not the same as having none.
+fn put_status(object: &mut Value, status: Option<Value>) {
+    match status {
+        Some(status) => object["status"] = status,
+        None => object.remove("status"),
     }
 }

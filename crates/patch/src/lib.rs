@@ -3,12 +3,13 @@
 //! This crate is internal to Coracle: its API may change in any release.
 
 pub mod fields;
+mod merge;
 mod operations;
 mod strategic;
 #[cfg(test)]
 mod testing;
 
-pub use json_patch::merge as merge_patch;
+pub use merge::merge_patch;
 pub use operations::JsonPatch;
 pub use strategic::strategic_patch;
 

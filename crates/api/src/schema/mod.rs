@@ -123,6 +123,11 @@ impl<'s> Type<'s> {
         matches!(self.def.form, Form::Map { atomic: true, .. }) || self.members().is_some_and(|def| def.atomic)
     }
 
+    /// Whether it is a custom resource's, and may neither be `null` nor has a default to take the place of one.
+    pub fn refuses_null(self) -> bool {
+        self.custom().is_some_and(|def| !def.keeps_null)
+    }
+
     /// The field of a union that `value` fills.
     pub fn alternative(self, value: &Value) -> Option<Field<'s>> {
         self.fields().find(|field| {

@@ -1,4 +1,5 @@
-//! The formats that a schema may ask for, as loosely or as strictly as upstream reads them. Others are ignored.
+//! The formats that a schema may ask for, as loosely or as strictly as upstream reads them. Others, such
+//! as `int32`, are ignored.
 
 use std::net::Ipv6Addr;
 
@@ -6,46 +7,37 @@ use coracle_cel::formats::{has_outline, is_base64, is_date, is_hex, is_time, is_
 
 use crate::syntax::{parse_cidr, parse_ip};
 
-#[derive(Clone, Copy)]
-pub(crate) enum Format {
-    /// `int32`, `int64`, `float` or `double`, none of which limits a value.
-    Numeric,
-    Text(fn(&str) -> bool),
-}
+/// Tells whether a string has the format.
+pub(crate) type Format = fn(&str) -> bool;
 
-impl Format {
-    /// The format of this name for a schema of this `type`.
-    pub fn named(sort: &str, name: &str) -> Option<Self> {
-        Some(Self::Text(match (sort, &*name.replace('-', "")) {
-            ("integer", "int32" | "int64") | ("number", "float" | "double") => return Some(Self::Numeric),
-            _ if !matches!(sort, "" | "string") => return None,
-            (_, "bsonobjectid") => |text| is_hex(text, &[24]),
-            (_, "byte") => is_base64,
-            (_, "cidr") => |text| parse_cidr(text).is_some() || text.parse::<ipnet::Ipv6Net>().is_ok(),
-            (_, "creditcard") => is_card,
-            (_, "date") => is_date,
-            (_, "datetime") => is_time,
-            (_, "duration") => |text| parse_duration(text).is_some(),
-            (_, "email") => is_email,
-            (_, "hexcolor") => |text| is_hex(text.strip_prefix('#').unwrap_or(text), &[3, 6]),
-            (_, "hostname") => is_hostname,
-            (_, "ipv4") => |text| text.contains('.') && parse_ip(text).is_some(),
-            (_, "ipv6") => |text| text.parse::<Ipv6Addr>().is_ok(),
-            (_, "isbn") => |text| is_isbn(text, 10) || is_isbn(text, 13),
-            (_, "isbn10") => |text| is_isbn(text, 10),
-            (_, "isbn13") => |text| is_isbn(text, 13),
-            (_, "mac") => is_mac,
-            (_, "password") => |_| true,
-            (_, "rgbcolor") => is_rgb,
-            (_, "ssn") => |text| has_outline(&text.replace(' ', "-"), "000-00-0000"),
-            (_, "uri") => is_uri,
-            (_, "uuid") => |text| uuid(text).is_some(),
-            (_, "uuid3") => |text| matches!(uuid(text), Some((b'3', _))),
-            (_, "uuid4") => |text| matches!(uuid(text), Some((b'4', b'8' | b'9' | b'a' | b'b'))),
-            (_, "uuid5") => |text| matches!(uuid(text), Some((b'5', b'8' | b'9' | b'a' | b'b'))),
-            _ => return None,
-        }))
-    }
+pub(crate) fn format(name: &str) -> Option<Format> {
+    Some(match &*name.replace('-', "") {
+        "bsonobjectid" => |text| is_hex(text, &[24]),
+        "byte" => is_base64,
+        "cidr" => |text| parse_cidr(text).is_some() || text.parse::<ipnet::Ipv6Net>().is_ok(),
+        "creditcard" => is_card,
+        "date" => is_date,
+        "datetime" => is_time,
+        "duration" => |text| parse_duration(text).is_some(),
+        "email" => is_email,
+        "hexcolor" => |text| is_hex(text.strip_prefix('#').unwrap_or(text), &[3, 6]),
+        "hostname" => is_hostname,
+        "ipv4" => |text| text.contains('.') && parse_ip(text).is_some(),
+        "ipv6" => |text| text.parse::<Ipv6Addr>().is_ok(),
+        "isbn" => |text| is_isbn(text, 10) || is_isbn(text, 13),
+        "isbn10" => |text| is_isbn(text, 10),
+        "isbn13" => |text| is_isbn(text, 13),
+        "mac" => is_mac,
+        "password" => |_| true,
+        "rgbcolor" => is_rgb,
+        "ssn" => |text| has_outline(&text.replace(' ', "-"), "000-00-0000"),
+        "uri" => is_uri,
+        "uuid" => |text| uuid(text).is_some(),
+        "uuid3" => |text| matches!(uuid(text), Some((b'3', _))),
+        "uuid4" => |text| matches!(uuid(text), Some((b'4', b'8' | b'9' | b'a' | b'b'))),
+        "uuid5" => |text| matches!(uuid(text), Some((b'5', b'8' | b'9' | b'a' | b'b'))),
+        _ => return None,
+    })
 }
 
 /// `a@example.com`, or `Name <a@example.com>`.

@@ -19,5 +19,5 @@ pub(crate) mod validate;
 
 pub(crate) use columns::{COLUMN_FORMATS, COLUMN_TYPES};
 pub use definition::{Definition, Version, version_rank};
-pub(crate) use formats::Format;
+pub(crate) use formats::{Format, format};
 pub use names::status;

@@ -172,7 +172,7 @@ impl Limits {
             let is_new = found.is_none();
             let limits = found.get_or_insert_with(|| Box::new(Self::NONE));
             match &**keyword {
-                "format" => limits.format = Format::named(json.text("type"), value.text("")),
+                "format" => limits.format = super::format(value.text("")),
                 "enum" => limits.choices = (value.list("").to_vec(), weight(value)),
                 "required" => limits.required = value.texts("").map(str::to_owned).collect(),
                 "minimum" => limits.minimum = value.as_f64().map(|bound| (bound, json.flag("exclusiveMinimum"))),

@@ -6,7 +6,6 @@ use coracle_api::excerpt;
 use serde_json::{Map, Number, Value};
 
 use super::{
-    Format,
     node::{Limits, Node, Sort, weight},
     place::{Path, Place},
 };
@@ -261,7 +260,7 @@ impl Validator {
         {
             self.invalid(place, format_args!("should match '{}'", excerpt(written)));
         }
-        let Some(Format::Text(holds)) = limits.format else { return 1 };
+        let Some(holds) = limits.format else { return 1 };
         if !holds(text) {
             self.wrong_type(place, &rules.format, text);
         }

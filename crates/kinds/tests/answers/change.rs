@@ -14,6 +14,7 @@ pub struct Place {
 
 /// Every place below `value`.
 pub fn places(ty: Type, value: &Value, path: &str, pointer: &str) -> Vec<Place> {
+    let ty = ty.alternative(value).filter(|_| ty.shape() == Shape::Union).map_or(ty, |field| field.ty());
     let members = value.as_object().into_iter().flatten().filter(|_| ty.shape() != Shape::Any).map(|(name, value)| {
         let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
         (ty.member(name).unwrap(), value, path, format!("{pointer}/{}", name.replace('/', "~1")))
@@ -68,6 +69,42 @@ fn replacements(ty: Type, value: &Value) -> Vec<(&'static str, Value)> {
         (Shape::Struct, _) => vec![("blank", json!({}))],
         _ => Vec::new(),
     }
+}
+
+/// Every place below `value` in a custom resource, where a value of any type may turn up.
+pub fn untyped_places(value: &Value, path: &str, pointer: &str) -> Vec<Place> {
+    let dot = if path.is_empty() { "" } else { "." };
+    let members = value.as_object().into_iter().flatten();
+    let members =
+        members.filter(|(name, _)| !path.is_empty() || !["apiVersion", "kind", "metadata"].contains(&&***name));
+    let members = members.map(|(name, value)| (value, format!("{path}{dot}{name}"), format!("{pointer}/{name}")));
+    let items = value.as_array().into_iter().flatten().enumerate();
+    let items = items.map(|(index, item)| (item, format!("{path}[{index}]"), format!("{pointer}/{index}")));
+    let places = members.chain(items).flat_map(|(value, path, pointer)| {
+        let (other, more) = match value {
+            Value::Array(items) => (json!([null]), items.iter().chain(items.first()).cloned().collect()),
+            Value::Object(members) => (
+                members.keys().map(|name| (name.clone(), Value::Null)).collect(),
+                members.clone().into_iter().chain([("more".into(), json!({"a": 1}))]).collect(),
+            ),
+            Value::Number(number) => (json!(0), number.as_i64().map_or(json!(2.75), |whole| json!(whole + 1))),
+            _ => (json!(""), json!("../Odd value!")),
+        };
+        let values = vec![
+            ("removed", Value::Null),
+            ("other", other),
+            ("more", more),
+            ("text", json!("other")),
+            ("integer", json!(-1)),
+            ("float", json!(0.25)),
+            ("flag", json!(false)),
+            ("list", json!([])),
+            ("object", json!({})),
+        ];
+        let inner = untyped_places(value, &path, &pointer);
+        [Place { path, pointer, values }].into_iter().chain(inner)
+    });
+    places.collect()
 }
 
 /// `object` with `value` at `pointer`, if the object has that place.

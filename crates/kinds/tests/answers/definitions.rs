@@ -189,6 +189,37 @@ fn a_definition_is_read_without_its_schemas() {
 }
 
 #[test]
+fn a_write_to_the_status_changes_nothing_else_and_may_make_it_null() {
+    let mut stored = definition(json!({"type": "integer"}));
+    let version = &mut stored["spec"]["versions"][0];
+    version.set("subresources.status", json!({}));
+    version.set("schema.openAPIV3Schema.properties.status", json!({"type": "object", "nullable": true}));
+    let (mut server, resource) = (Local::default(), read(&stored).versions.remove(0).resource);
+    let mut created =
+        server.send(&resource, Request::Create { object: &json!({"metadata": {"name": "a"}}), dry_run: false }).body;
+    let object = &json!({"metadata": {"name": "a", "labels": {"a": "b"}}, "spec": 1, "status": null});
+    created["status"] = Value::Null;
+    assert_eq!(server.send(&resource, Request::Update { object, part: Some("status"), dry_run: true }).body, created);
+}
+
+#[test]
+fn an_applied_object_must_have_its_schemas_shapes() {
+    let keyed = json!({
+        "type": "array", "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["a"],
+        "items": {"type": "object", "properties": {"a": {"x-kubernetes-int-or-string": true}, "b": {"type": "string"}}},
+    });
+    let resource = read(&definition(keyed)).versions.remove(0).resource;
+    let check = |spec| {
+        let checked = coracle_api::json::check(resource.strategy.own_type().unwrap(), &json!({"spec": spec}));
+        checked.map_or_else(|error| error.to_string(), |unknown| unknown.concat())
+    };
+    assert_eq!(check(json!([{"a": 1, "b": null}, {"a": "1"}])), "");
+    assert_eq!(check(json!([{"a": 1, "c": 1}])), "spec[0].c");
+    assert_eq!(check(json!([{"b": ""}])), "spec[0]: omits all key fields");
+    assert_eq!(check(json!(5)), "spec: expected a list, found 5");
+}
+
+#[test]
 fn versions_rank_by_maturity_and_then_by_number() {
     let names = ["v10", "v2", "v11beta2", "v3beta10", "v3beta9", "v12alpha1", "first", "v1x"];
     assert!(names.windows(2).all(|pair| version_rank(pair[0]) > version_rank(pair[1])));

@@ -1,7 +1,9 @@
-//! The steps that the API server takes with a kind, around a store that holds one object.
+//! The steps that the API server takes with a kind, around a store that is a map.
+
+use std::collections::BTreeMap;
 
 use coracle_api::{json, schema};
-use coracle_kinds::{Resource, Write};
+use coracle_kinds::{Read, Resource, Write, custom};
 use serde_json::{Value, json};
 
 use crate::{Reply, Request, Server};
@@ -10,7 +12,8 @@ const NOW: &str = "2025-01-01T00:00:00Z";
 
 #[derive(Default)]
 pub struct Local {
-    stored: Option<Value>,
+    /// By plural and name.
+    stored: BTreeMap<(String, String), Value>,
 }
 
 fn failure(code: u16, causes: Vec<Value>) -> Reply {
@@ -21,9 +24,24 @@ fn failure(code: u16, causes: Vec<Value>) -> Reply {
 }
 
 impl Server for Local {
+    fn settled(&mut self, definitions: &Resource, name: &str) -> Value {
+        let key = (definitions.plural.clone(), name.to_owned());
+        let mut definition = self.stored.remove(&key).unwrap();
+        let rivals = self.stored.values().filter(|other| other.at("spec.group") == definition.at("spec.group"));
+        let rivals: Vec<_> = rivals.map(|other| other.at("status.acceptedNames").clone()).collect();
+        definition["status"] = custom::status(&definition, &rivals, NOW.parse().unwrap());
+        assert_eq!(custom::status(&definition, &rivals, jiff::Timestamp::MAX), definition["status"]);
+        self.stored.entry(key).or_insert(definition).clone()
+    }
+
     fn send(&mut self, resource: &Resource, request: Request) -> Reply {
         let strategy = &resource.strategy;
-        let body = match (request, &self.stored) {
+        let name = match request {
+            Request::Create { object, .. } | Request::Update { object, .. } => object.text("metadata.name"),
+            Request::Get { name } | Request::Table { name } | Request::Delete { name } => name,
+        };
+        let key = (resource.plural.clone(), name.to_owned());
+        let body = match (request, self.stored.get(&key)) {
             (Request::Create { object, dry_run }, _) => return self.write(resource, object, None, None, dry_run),
             (Request::Update { object, dry_run, .. }, None) if strategy.creates_on_update() => {
                 return self.write(resource, object, None, None, dry_run);
@@ -35,17 +53,20 @@ impl Server for Local {
                 return failure(422, Vec::new());
             }
             (Request::Update { object, part, dry_run }, old) => {
-                return self.write(resource, object, old.clone(), part, dry_run);
+                return self.write(resource, object, old.cloned(), part, dry_run);
             }
+            (Request::Get { .. }, Some(stored)) => stored.clone(),
             (Request::Table { .. }, Some(stored)) => {
                 let columns = strategy.columns().into_iter();
                 let columns = columns
                     .map(|c| json!({"name": c.name, "type": c.kind, "format": c.format, "priority": c.priority}));
                 json!({"columnDefinitions": columns.collect::<Value>(), "rows": [{"cells": strategy.cells(stored, NOW.parse().unwrap())}]})
             }
-            (Request::Delete { .. }, _) => {
-                self.stored.take().filter(|_| strategy.returns_deleted_object()).unwrap_or(json!({"kind": "Status"}))
-            }
+            (Request::Delete { .. }, _) => self
+                .stored
+                .remove(&key)
+                .filter(|_| strategy.returns_deleted_object())
+                .unwrap_or(json!({"kind": "Status"})),
         };
         Reply { body, warned: false }
     }
@@ -60,7 +81,10 @@ impl Local {
         part: Option<&str>,
         dry_run: bool,
     ) -> Reply {
-        let (ty, mut object) = (schema::builtin(&resource.api_version(), &resource.kind).unwrap(), object.clone());
+        let (ty, mut object) = (
+            resource.strategy.own_type().or(schema::builtin(&resource.api_version(), &resource.kind)).unwrap(),
+            object.clone(),
+        );
         if json::normalize(ty, &mut object) != Ok(Vec::new()) {
             return failure(400, Vec::new());
         }
@@ -91,7 +115,7 @@ impl Local {
                 report
                     .errors
                     .iter()
-                    .map(|error| json!({"field": error.field, "reason": error.problem.reason()}))
+                    .map(|error| json!({"field": error.field, "reason": error.problem.reason(), "message": error.message()}))
                     .collect(),
             );
         }
@@ -99,7 +123,7 @@ impl Local {
             object = (view.from_stored)((view.to_stored)(object));
         }
         if !dry_run {
-            self.stored = Some(object.clone());
+            self.stored.insert((resource.plural.clone(), object.text("metadata.name").to_owned()), object.clone());
         }
         warnings.extend(report.warnings);
         // A warning that names Coracle is about what it does not do, and so has no counterpart upstream.

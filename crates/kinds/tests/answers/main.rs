@@ -8,8 +8,12 @@
 #![cfg(test)]
 
 mod change;
+mod definitions;
+mod expressions;
 mod local;
+mod policies;
 mod properties;
+mod rules;
 mod script;
 mod upstream;
 
@@ -23,12 +27,16 @@ const TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests");
 /// An API server, as far as a script needs one.
 trait Server {
     fn send(&mut self, resource: &Resource, request: Request) -> Reply;
+
+    /// A definition, once its names have been judged and what it defines is served.
+    fn settled(&mut self, definitions: &Resource, name: &str) -> Value;
 }
 
 #[derive(Clone, Copy)]
 enum Request<'a> {
     Create { object: &'a Value, dry_run: bool },
     Update { object: &'a Value, part: Option<&'a str>, dry_run: bool },
+    Get { name: &'a str },
     Table { name: &'a str },
     Delete { name: &'a str },
 }
@@ -46,21 +54,25 @@ fn resource_of(manifest: &Value) -> Resource {
         .unwrap()
 }
 
-fn manifests(file: &str) -> Vec<(Resource, Value)> {
+fn documents(file: &str) -> Vec<Value> {
     let documents = coracle_api::yaml::parse_all(&fs::read(format!("{TESTS}/manifests/{file}.yaml")).unwrap()).unwrap();
-    documents.into_iter().map(|document| (resource_of(&document.value), document.value)).collect()
+    documents.into_iter().map(|document| document.value).collect()
 }
 
-fn compare(file: &str, script: fn(&mut dyn Server, &Resource, &Value) -> Vec<String>) {
-    let manifests = manifests(file);
-    let transcript = |server: &mut dyn Server| {
+fn manifests(file: &str) -> Vec<(Resource, Value)> {
+    documents(file).into_iter().map(|manifest| (resource_of(&manifest), manifest)).collect()
+}
+
+fn compare(file: &str, script: &mut dyn FnMut(&mut dyn Server, &Value) -> Vec<String>) {
+    let manifests = documents(file);
+    let mut transcript = |server: &mut dyn Server| {
         let mut lines = Vec::new();
-        for (resource, manifest) in &manifests {
+        for manifest in &manifests {
             lines.push(
                 format!("# {} {} {}", manifest["apiVersion"], manifest["kind"], manifest["metadata"]["name"])
                     .replace('"', ""),
             );
-            lines.extend(script(server, resource, manifest));
+            lines.extend(script(server, manifest));
             lines.push(String::new());
         }
         lines.join("\n")
@@ -97,7 +109,7 @@ macro_rules! scripts {
     ($($file:ident: $script:ident,)*) => {$(
         #[test]
         fn $file() {
-            compare(stringify!($file), script::$script);
+            compare(stringify!($file), &mut |server, manifest| script::$script(server, &resource_of(manifest), manifest));
         }
     )*};
 }

@@ -113,7 +113,7 @@ pub fn every_change(server: &mut dyn Server, resource: &Resource, manifest: &Val
     lines
 }
 
-fn attempts(
+pub fn attempts(
     place: &Place,
     tries: usize,
     base: &Value,
@@ -134,6 +134,9 @@ fn store(server: &mut dyn Server, resource: &Resource, manifest: &Value, lines: 
     if is_refusal(&reply) {
         return None;
     }
+    if resource.kind == "CustomResourceDefinition" {
+        reply.body = server.settled(resource, name(manifest));
+    }
     if let Some(status) = manifest.get("status") {
         let mut object = reply.body.clone();
         object["status"] = status.clone();
@@ -142,6 +145,11 @@ fn store(server: &mut dyn Server, resource: &Resource, manifest: &Value, lines: 
         lines.push(format!("status written: {}", outcome(&written, &object, "")));
         reply = if is_refusal(&written) { reply } else { written };
     }
+    lines.push(row(server, resource, manifest)?);
+    Some(reply.body)
+}
+
+pub fn row(server: &mut dyn Server, resource: &Resource, manifest: &Value) -> Option<String> {
     let table = server.send(resource, Request::Table { name: name(manifest) }).body;
     let cells = table["columnDefinitions"].as_array()?.iter().zip(table["rows"][0]["cells"].as_array()?);
     let is_steady = |name: &str| {
@@ -152,11 +160,10 @@ fn store(server: &mut dyn Server, resource: &Resource, manifest: &Value, lines: 
         cells.filter(|(column, _)| is_steady(&plain(&column["name"])) && !(column["name"] == "Duration" && is_running));
     let cells =
         cells.map(|(_, cell)| cell.to_string()).map(|cell| if cell.contains("-uid=") { "*".to_owned() } else { cell });
-    lines.push(format!("row: {}", cells.collect::<Vec<_>>().join(" ")));
-    Some(reply.body)
+    Some(format!("row: {}", cells.collect::<Vec<_>>().join(" ")))
 }
 
-fn name(manifest: &Value) -> &str {
+pub fn name(manifest: &Value) -> &str {
     manifest["metadata"]["name"].as_str().unwrap()
 }
 
@@ -164,7 +171,7 @@ fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-fn is_refusal(reply: &Reply) -> bool {
+pub fn is_refusal(reply: &Reply) -> bool {
     reply.body["status"] == "Failure"
 }
 
@@ -197,7 +204,7 @@ fn refusal(reply: &Reply, place: &str) -> String {
     }
 }
 
-fn outcome(reply: &Reply, expected: &Value, place: &str) -> String {
+pub fn outcome(reply: &Reply, expected: &Value, place: &str) -> String {
     if is_refusal(reply) {
         return refusal(reply, place);
     }

@@ -4,6 +4,8 @@ use std::{
     io::{Read, Write},
     os::unix::net::UnixStream,
     path::PathBuf,
+    thread,
+    time::Duration,
 };
 
 use coracle_kinds::Resource;
@@ -14,6 +16,11 @@ use crate::{Reply, Request, Server};
 pub struct Upstream(pub PathBuf);
 
 impl Server for Upstream {
+    fn settled(&mut self, definitions: &Resource, name: &str) -> Value {
+        thread::sleep(Duration::from_secs(1));
+        self.send(definitions, Request::Get { name }).body
+    }
+
     fn send(&mut self, resource: &Resource, request: Request) -> Reply {
         let query = |dry_run| if dry_run { "?fieldValidation=Strict&dryRun=All" } else { "?fieldValidation=Strict" };
         let (method, rest, body) = match request {
@@ -26,14 +33,14 @@ impl Server for Upstream {
                     object,
                 )
             }
-            Request::Table { name } => ("GET", format!("/{name}"), &Value::Null),
+            Request::Get { name } | Request::Table { name } => ("GET", format!("/{name}"), &Value::Null),
             Request::Delete { name } => {
                 ("DELETE", format!("/{name}"), &json!({"gracePeriodSeconds": 0, "propagationPolicy": "Background"}))
             }
         };
         let root = if resource.group.is_empty() { "api" } else { "apis" };
         let scope = if resource.namespaced { "/namespaces/default" } else { "" };
-        let form = if method == "GET" { ";as=Table;g=meta.k8s.io;v=v1" } else { "" };
+        let form = if matches!(request, Request::Table { .. }) { ";as=Table;g=meta.k8s.io;v=v1" } else { "" };
         let (api_version, plural, body) = (resource.api_version(), &resource.plural, body.to_string());
         let head = format!(
             "Host: localhost\r\nAccept: application/json{form}\r\nContent-Type: application/json\r\nContent-Length: {}",
@@ -48,6 +55,10 @@ impl Server for Upstream {
             )
             .unwrap();
         stream.read_to_string(&mut reply).unwrap();
+        if method == "DELETE" && resource.kind == "CustomResourceDefinition" {
+            // It stays until a controller has removed its objects.
+            thread::sleep(Duration::from_secs(7));
+        }
         let (head, body) = reply.split_once("\r\n\r\n").unwrap();
         Reply {
             body: serde_json::from_str(body).unwrap_or(json!({"status": "Failure", "code": 500})),

@@ -481,7 +481,7 @@ spec:
   scope: Namespaced
   names: {plural: rivals, kind: Rival, shortNames: [scalar, formats], listKind: Choice}
   versions:
-  - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}
+  - {name: v1, served: false, storage: true, schema: {openAPIV3Schema: {type: object}}}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -491,7 +491,7 @@ spec:
   scope: Namespaced
   names: {plural: rivals, kind: Rival, shortNames: [r], categories: [all]}
   versions:
-  - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}
+  - {name: v1, served: false, storage: true, schema: {openAPIV3Schema: {type: object}}}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -501,7 +501,7 @@ spec:
   scope: Namespaced
   names: {plural: rivals, kind: Rival, shortNames: [r], singular: part}
   versions:
-  - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}
+  - {name: v1, served: false, storage: true, schema: {openAPIV3Schema: {type: object}}}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -551,7 +551,7 @@ spec:
   scope: Namespaced
   names: {plural: bundles, kind: Bundle}
   versions:
-  - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}
+  - {name: v1, served: false, storage: true, schema: {openAPIV3Schema: {type: object}}}
   conversion:
     strategy: Webhook
     webhook: {conversionReviewVersions: [v1], clientConfig: {service: {namespace: a, name: b}, caBundle: YQ==}}
@@ -564,7 +564,7 @@ spec:
   scope: Namespaced
   names: {plural: bundles, kind: Bundle}
   versions:
-  - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}
+  - {name: v1, served: false, storage: true, schema: {openAPIV3Schema: {type: object}}}
   conversion:
     strategy: Webhook
     webhook: {conversionReviewVersions: [v1], clientConfig: {service: {namespace: a, name: b}}}
@@ -577,7 +577,7 @@ spec:
   scope: Namespaced
   names: {plural: bundles, kind: Bundle}
   versions:
-  - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}
+  - {name: v1, served: false, storage: true, schema: {openAPIV3Schema: {type: object}}}
   conversion:
     strategy: Webhook
     webhook: {conversionReviewVersions: [v1], clientConfig: {service: {namespace: a, name: b}, caBundle: YQ==}}

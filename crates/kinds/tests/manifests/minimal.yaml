@@ -231,6 +231,20 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata: {name: minimal}
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: minimal.example.com}
+spec:
+  group: example.com
+  scope: Cluster
+  names: {plural: minimal, kind: Minimal}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
+---
+apiVersion: apiregistration.k8s.io/v1
+kind: APIService
+metadata: {name: v1.minimal.example.org}
+spec: {group: minimal.example.org, version: v1, groupPriorityMinimum: 1, versionPriority: 1}
+---
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata: {name: minimal}

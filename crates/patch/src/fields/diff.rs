@@ -50,7 +50,8 @@ pub fn diff(node: Node, old: Option<&Value>, new: Option<&Value>) -> Diff {
             pairs.entry(part.step).or_insert((part.node, Default::default())).1[side].push(part.value);
         }
     }
-    found.changed.here = old.is_none() || new.is_some() && pairs.is_empty();
+    let is_whole = |value: Option<&Value>| value.is_some_and(|value| !value.is_null() && !node.splits(value));
+    found.changed.here = old.is_none() || new.is_some() && (pairs.is_empty() || is_whole(old) || is_whole(new));
     found.removed.here = new.is_none();
     for (step, (node, [old, new])) in pairs {
         let below = if old.len() <= 1 && new.len() <= 1 {

@@ -68,7 +68,7 @@ pub fn prune(node: Node, value: &mut Value, applied: &FieldSet, owned: &FieldSet
         let was_vacant = is_vacant(value);
         prune(node, value, applied, owned);
         // As upstream, a struct turns null with its last field, though whoever owns the struct itself still does.
-        if is_vacant(value) && !was_vacant {
+        if is_vacant(value) && !was_vacant && !node.refuses_null() {
             *value = Value::Null;
         }
         !wants(applied) || wants(owned)

@@ -87,9 +87,12 @@ impl Manager<'_> {
         let root = Node::root(self.ty);
         let blank = self.blank();
         let live = live.unwrap_or(&blank);
+        let mut adopts = false;
         let mut owners = Owners::read(live).unwrap_or_else(|| {
             let earlier = Owner { manager: "before-first-apply".into(), ..self.as_owner(Operation::Update) };
-            Owners(vec![(earlier, self.diff(&blank, live).changed)])
+            let fields = self.diff(&blank, live).changed;
+            adopts = !fields.is_empty();
+            Owners(vec![(earlier, fields)])
         });
         let mut this = self.as_owner(Operation::Apply);
         let (earlier, applied) =
@@ -111,7 +114,7 @@ impl Manager<'_> {
         owners.revoke(&removed);
         let claims = self.ownable(claims);
         if new == *live {
-            if claims.is_empty() && applied.is_empty() {
+            if claims.is_empty() && applied.is_empty() && !adopts {
                 return Ok(new);
             }
             this.time = earlier;

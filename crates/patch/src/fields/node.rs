@@ -29,6 +29,10 @@ impl<'s> Node<'s> {
         self.field.is_some()
     }
 
+    pub fn refuses_null(self) -> bool {
+        self.ty.is_some_and(Type::refuses_null)
+    }
+
     pub fn member(self, name: &str) -> Self {
         match self.ty {
             Some(ty) if ty.shape() == Shape::Any => Self::root(ty),

@@ -1,3 +1,4 @@
+use coracle_api::schema::{CustomDef, Form, Schema, Shape, StructDef};
 use proptest::prelude::*;
 
 use super::*;
@@ -70,6 +71,43 @@ fn a_struct_goes_with_its_last_field() {
     let live = manager("one").apply(None, &context("{runAsUser: 1}"), false).unwrap();
     let emptied = manager("one").apply(Some(&live), &pod("spec: {hostname: h, securityContext: {}}"), false).unwrap();
     assert_eq!((&emptied["spec"]["hostname"], &emptied["spec"]["securityContext"]), (&json!("h"), &Value::Null));
+}
+
+#[test]
+fn even_an_empty_apply_starts_the_record_of_an_untracked_object() {
+    let applied = manager("one").apply(Some(&pod("spec: {hostname: h}")), &pod("{}"), false).unwrap();
+    assert_eq!(owned(&applied, "before-first-apply"), [".spec.hostname"]);
+}
+
+#[test]
+fn whoever_turns_a_scalar_into_an_object_takes_the_field() {
+    let mut types = Schema::default();
+    let any = types.add(Form::Scalar(Shape::Any));
+    let manager = |name| Manager { ty: types.get(any), ..manager(name) };
+    let live = manager("one").apply(None, &pod("spec: 1"), false).unwrap();
+    let error = manager("two").apply(Some(&live), &pod("spec: {a: 1}"), false).unwrap_err();
+    assert_eq!(error.to_string(), r#"Apply failed with 1 conflict: conflict with "one": .spec"#);
+}
+
+#[test]
+fn a_custom_object_that_may_not_be_null_outlives_its_last_field() {
+    let mut types = Schema::default();
+    let mut ty = types.add(Form::Scalar(Shape::Any));
+    for _ in 0..2 {
+        let def = CustomDef {
+            shape: Shape::Struct,
+            is_untyped: false,
+            members: StructDef::new(Vec::new(), Some(ty), false),
+            list: None,
+            preserves_unknown: false,
+            is_resource: false,
+            keeps_null: false,
+        };
+        ty = types.add(Form::Custom(Box::new(def)));
+    }
+    let manager = Manager { ty: types.get(ty), ..manager("one") };
+    let live = manager.apply(None, &pod("spec: {a: 1}"), false).unwrap();
+    assert_eq!(manager.apply(Some(&live), &pod("spec: {}"), false).unwrap()["spec"], json!({}));
 }
 
 #[test]

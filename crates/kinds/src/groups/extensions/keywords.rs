@@ -9,7 +9,7 @@ use crate::{
     Problem,
     check::Check,
     custom::{
-        Format,
+        format,
         node::{RESOURCE_FIELDS, weight},
     },
     value::Read,
@@ -49,9 +49,7 @@ fn visit<'a>(schema: Check<'a>, context: Context, unsupported: &mut Option<&'a s
                 here.one_of(&["array", "boolean", "integer", "number", "object", "string"]);
                 here.forbidden_if(value == "null", "type cannot be set to null, use nullable as an alternative");
             }
-            "format"
-                if schema["type"] == "string" && value != here.old && Format::named("string", here.str()).is_none() =>
-            {
+            "format" if schema["type"] == "string" && value != here.old && format(here.str()).is_none() => {
                 here.unplaced().warn(&format!("unrecognized format {:?}", excerpt(here.str())));
             }
             "default" => _ = context.no_defaults.map(|why| here.forbidden(why)),
@@ -61,8 +59,8 @@ fn visit<'a>(schema: Check<'a>, context: Context, unsupported: &mut Option<&'a s
                 here.forbidden(&format!("{keyword} is not supported"));
                 *unsupported = Some(keyword);
             }
-            "items" if value.is_array() => {
-                here.forbidden_if(!here.is_empty(), "items must be a schema object and not an array");
+            "items" if !value.list("").is_empty() => {
+                here.forbidden("items must be a schema object and not an array");
                 *unsupported = Some("items as an array");
                 here.each(|item| visit(item, inner, unsupported));
             }

@@ -33,11 +33,10 @@ fn alternatives(schema: Check) -> impl Iterator<Item = Check> {
 
 fn field(schema: Check, patterns: &Patterns, is_root: bool) {
     let (sort, is_embedded, preserves) = (schema.at("type"), schema.flag(EMBEDDED), schema.flag(PRESERVE));
-    if *sort == "array" || schema.has("items") {
-        schema
-            .at("items")
-            .required_if(!schema.has("items"), "must be specified")
-            .then(|items| field(items, patterns, false));
+    if schema["items"].is_object() {
+        field(schema.at("items"), patterns, false);
+    } else if *sort == "array" {
+        schema.at("items").fail(Problem::Required, "must be specified");
     }
     if schema.has("properties") {
         schema.at("properties").entries().for_each(|(_, property)| field(property, patterns, false));
