@@ -72,6 +72,11 @@ kind: Service
 metadata: {name: minimal}
 spec: {ports: [{port: 80}]}
 ---
+apiVersion: apiregistration.k8s.io/v1
+kind: APIService
+metadata: {name: v1.minimal.example.org}
+spec: {group: minimal.example.org, version: v1, groupPriorityMinimum: 1, versionPriority: 1}
+---
 apiVersion: apps/v1
 kind: ControllerRevision
 metadata: {name: minimal}
@@ -239,11 +244,6 @@ spec:
   scope: Cluster
   names: {plural: minimal, kind: Minimal}
   versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
----
-apiVersion: apiregistration.k8s.io/v1
-kind: APIService
-metadata: {name: v1.minimal.example.org}
-spec: {group: minimal.example.org, version: v1, groupPriorityMinimum: 1, versionPriority: 1}
 ---
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
