@@ -1,8 +1,8 @@
 //! CEL as Kubernetes has it. No I/O.
 //!
 //! The `cel` crate parses an expression. [`Environment::compile`] checks it against the [`Shape`]s of its variables,
-//! estimates its cost, and lowers it to a [`Program`]. That crate's evaluator runs the program's logic, scopes and loops,
-//! and calls back for every function and operator, so that each is charged to a [`Budget`].
+//! estimates its cost, and lowers it to a [`Program`]. That crate's evaluator runs the program's logic, scopes and
+//! loops, and calls back for every function and operator, so that each is charged to a [`Budget`].
 //!
 //! This crate is internal to Coracle: its API may change in any release.
 
@@ -13,6 +13,8 @@ mod library;
 mod parse;
 mod run;
 mod shape;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod types;
 mod value;
@@ -24,6 +26,9 @@ pub use run::{Bindings, Budget, Error, Program, Variables};
 pub use shape::{Identity, REQUEST_BYTES, Shape, is_reserved};
 pub use types::Type;
 pub use value::Value;
+
+/// What an expression fails with if compiling or evaluating it has panicked.
+pub const PANICKED: &str = "internal error in CEL";
 
 /// The variables that expressions may use.
 #[derive(Clone, Default)]

@@ -8,12 +8,12 @@ use std::{
 use cel::{IdedExpr, ParseErrors, common::ast::SourceInfo, parser::PrattParser};
 use coracle_api::excerpt;
 
-use crate::Refusal;
+use crate::{PANICKED, Refusal};
 
 const MAX_CHARACTERS: usize = 100_000;
 pub(crate) const MAX_DEPTH: u16 = 250;
 /// Well above the [`weight`] of what is [`MAX_DEPTH`] deep.
-const MAX_WEIGHT: usize = 4000;
+const MAX_WEIGHT: usize = 5000;
 /// Enough for a debug build to parse, check and lower.
 const STACK_PER_WEIGHT: usize = 16 << 10;
 const MAX_FAULTS_SHOWN: usize = 10;
@@ -34,7 +34,7 @@ pub(crate) fn with_syntax<T>(source: &str, then: impl FnOnce(&IdedExpr) -> Resul
             "expression code point size exceeds limit: size: {characters}, limit {MAX_CHARACTERS}"
         ));
     }
-    let weight = weight(source);
+    let weight = weight(source).map_err(|(offset, problem)| Refusal::Unsound(show(source, offset, problem)))?;
     if weight > MAX_WEIGHT {
         return refusal(&too_deep());
     }
@@ -50,7 +50,7 @@ pub(crate) fn with_syntax<T>(source: &str, then: impl FnOnce(&IdedExpr) -> Resul
             Err(Refusal::Unsound(shown.collect::<Vec<_>>().join("\n")))
         }
     };
-    let guarded = || catch_unwind(AssertUnwindSafe(compile)).unwrap_or_else(|_| refusal("the compiler failed"));
+    let guarded = || catch_unwind(AssertUnwindSafe(compile)).unwrap_or_else(|_| refusal(PANICKED));
     stacker::maybe_grow(stack, stack, guarded)
 }
 
@@ -60,7 +60,9 @@ fn parse(source: &str) -> Result<IdedExpr, ParseErrors> {
 
 /// Bounds the depth of the tree before it is built. The parser limits only brackets, and it copies a receiver for each
 /// call in a chain. So a bracket weighs 8 and an operator 1, and `,`, `&&` and `||` start a new branch.
-fn weight(source: &str) -> usize {
+///
+/// It fails, with an offset, wherever the parser's recovery from an error might see strings elsewhere than it does.
+fn weight(source: &str) -> Result<usize, (usize, &'static str)> {
     #[derive(Default)]
     struct Level {
         /// A conditional binds more loosely than logic, so it lies above the branches that follow.
@@ -72,10 +74,10 @@ fn weight(source: &str) -> usize {
     let total = |level: &Level| level.heaviest.max(level.choices + level.branch + level.inner);
     let (mut outer, mut level, mut rest) = (Vec::new(), Level::default(), source.as_bytes());
     while let Some((&byte, after)) = rest.split_first() {
-        let is_raw = source.as_bytes()[..source.len() - rest.len()].iter().rev().take(2);
-        let is_raw = is_raw.take_while(|letter| b"rRbB".contains(letter)).any(|letter| b"rR".contains(letter));
+        let offset = source.len() - rest.len();
         rest = match byte {
-            b'"' | b'\'' => after_string(rest, is_raw),
+            b'"' | b'\'' => after_string(&source[..offset], rest).ok_or((offset, "Syntax error: malformed string"))?,
+            b'`' => return Err((offset, "unsupported syntax: '`'")),
             b'/' if after.starts_with(b"/") => {
                 &rest[rest.iter().position(|&byte| byte == b'\n').unwrap_or(rest.len())..]
             }
@@ -97,21 +99,28 @@ fn weight(source: &str) -> usize {
             _ => {}
         }
     }
-    outer.iter().map(total).sum::<usize>() + total(&level)
+    Ok(outer.iter().map(total).sum::<usize>() + total(&level))
 }
 
-/// A string that is not closed is taken for none, so that whatever the parser makes of the rest has been weighed.
-fn after_string(text: &[u8], is_raw: bool) -> &[u8] {
+/// What follows the string that `text` starts with.
+fn after_string<'t>(before: &str, text: &'t [u8]) -> Option<&'t [u8]> {
+    let word = &before[before.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_').len()..];
+    let is_raw = match &*word.to_ascii_lowercase() {
+        "r" | "br" | "rb" => true,
+        word if word.is_empty() || word == "b" || word.ends_with("in") => false,
+        _ => return None,
+    };
     let quote = if text.starts_with(&[text[0]; 3]) { &text[..3] } else { &text[..1] };
+    let is_allowed = |byte| quote.len() == 3 || !b"\r\n".contains(byte);
     let mut rest = &text[quote.len()..];
     while !rest.starts_with(quote) {
         rest = match rest {
-            [b'\\', _, after @ ..] if !is_raw => after,
-            [byte, after @ ..] if quote.len() == 3 || !b"\r\n".contains(byte) => after,
-            _ => return &text[1..],
+            [b'\\', byte, after @ ..] if !is_raw && is_allowed(byte) => after,
+            [byte, after @ ..] if is_allowed(byte) => after,
+            _ => return None,
         };
     }
-    &rest[quote.len()..]
+    Some(&rest[quote.len()..])
 }
 
 /// Where each node is. The parser gives that away only with an error, so it is given one.

@@ -197,6 +197,14 @@ impl Value {
         }) as u64
     }
 
+    pub(crate) fn is_object(&self) -> bool {
+        match self {
+            Self::Map(map) => map.is_object,
+            Self::Optional(Some(inner)) => inner.is_object(),
+            _ => false,
+        }
+    }
+
     pub(crate) fn is_key(&self) -> bool {
         self.order(self).is_some()
     }

@@ -31,7 +31,7 @@ pub(super) const ROWS: &[Row] = &[
     ("(resource).labelSelector(string) resource", |meter, arguments| {
         refine(meter, arguments, RESOURCE_CHECK, "labelSelector")
     }),
-    ("(T).check(string) decision | path resource", of!([Value::Question(question), Text(verb)] => question.ask(verb)?)),
+    ("(T).check(string) decision | path resource", of!([Value::Question(question), Text(verb)] => question.ask(verb))),
     ("(decision).allowed() bool", of!([Decision(reason)] => reason.is_some())),
     ("(decision).reason() string", of!([Decision(reason)] => Text(reason.clone().unwrap_or_default()))),
     // An authorizer allows or does not: it cannot fail.
@@ -78,10 +78,7 @@ impl Value {
 }
 
 impl Question {
-    fn ask(&self, verb: &str) -> Outcome {
-        if verb.trim().is_empty() {
-            return Err("must specify verb".into());
-        }
+    fn ask(&self, verb: &str) -> Value {
         let (mut spec, mut attributes) = ((*self.subject).clone(), json!({"verb": verb}));
         for (name, value) in self.attributes.iter().filter(|(_, value)| !value.is_empty()) {
             attributes[name] =
@@ -93,7 +90,7 @@ impl Question {
             attributes["version"] = "*".into();
             spec["resourceAttributes"] = attributes;
         }
-        Ok(Decision((self.authorizer)(&spec).map(Arc::from)))
+        Decision((self.authorizer)(&spec).map(Arc::from))
     }
 }
 

@@ -4,6 +4,7 @@ use super::{Outcome, Row, made, no_overload, of, operators::OVERFLOW, time};
 use crate::{
     Error,
     Value::{self, Bool, Bytes, Cidr, Double, Duration, Int, Ip, Time, Type, Uint},
+    types::{DURATION, TIMESTAMP},
 };
 
 pub(super) const ROWS: &[Row] = &[
@@ -32,12 +33,14 @@ pub(super) const ROWS: &[Row] = &[
     ("duration(int) duration", |_, _| Err(no_overload())),
     (
         "duration(string) duration",
-        of!([Value::String(text)] => Duration(time::go_duration(text).ok_or_else(|| unconvertible("google.protobuf.Duration"))?)),
+        of!([Value::String(text)] => Duration(time::go_duration(text).ok_or_else(|| unconvertible(DURATION))?)),
     ),
     ("timestamp(int) time", of!([Int(seconds)] => time::Time::EPOCH.after(i128::from(*seconds) * time::SECOND)?)),
     (
         "timestamp(string) time",
-        of!([Value::String(text)] => time::Time::parse(text).ok_or_else(|| unconvertible("google.protobuf.Timestamp"))?.after(0)?),
+        of!([Value::String(text)] => {
+            time::Time::parse(text).ok_or_else(|| unconvertible(TIMESTAMP))?.after(0)?
+        }),
     ),
 ];
 

@@ -51,10 +51,12 @@ fn has_size(value: &Value) -> bool {
 
 /// The time of going over the strings among the arguments.
 pub(super) fn steps(name: &str, arguments: &[Value]) -> u64 {
-    let bytes = arguments.iter().map(Value::bytes).sum();
+    let bytes: u64 = arguments.iter().map(Value::bytes).sum();
     match name {
         "dyn" | "type" | "optional.of" | "optional.ofNonZeroValue" => 0,
         "size" | "startsWith" | "endsWith" => bytes / 32,
+        // The name of an object's field is unescaped.
+        "_[_]" | "_[?_]" | "@in" if arguments.iter().any(Value::is_object) => 4 * bytes,
         operator if operator.starts_with(['_', '@']) => bytes / 32,
         "isSorted" | "sum" | "min" | "max" | "indexOf" | "lastIndexOf" => bytes + arguments[0].items().len() as u64,
         _ => bytes,

@@ -41,7 +41,8 @@ pub(super) const ROWS: &[Row] = &[
     (
         "(list<A>).lastIndexOf(A) int",
         of!(meter, [List(list), item] => {
-            compare::position(meter, list.items.iter().rev(), item)?.map_or(-1, |back| (list.items.len() - 1 - back) as i64)
+            let from_end = compare::position(meter, list.items.iter().rev(), item)?;
+            from_end.map_or(-1, |back| (list.items.len() - 1 - back) as i64)
         }),
     ),
     ("(list<A>).first() optional<A>", of!([List(list)] => Value::optional(list.items.first().cloned()))),

@@ -1,7 +1,7 @@
 //! Every function and operator that Kubernetes offers, one row for each.
 //!
-//! A row's signatures are separated by `;`. Each is `name(parameters) result`, after `(receiver).` for a member. `A` and
-//! `B` stand for any type, and `T` for each of the types after a `|`.
+//! A row's signatures are separated by `;`. Each is `name(parameters) result`, after `(receiver).` for a member. `A`
+//! and `B` stand for any type, and `T` for each of the types after a `|`.
 
 pub(crate) mod authorizer;
 mod compare;

@@ -27,7 +27,8 @@ pub(super) const ROWS: &[Row] = &[
         "(ip).isGlobalUnicast() bool",
         of!([Ip(address)] => {
             let is_broadcast = matches!(address, V4(address) if address.is_broadcast());
-            !(is_broadcast || address.is_unspecified() || address.is_loopback() || address.is_multicast() || is_link_local(address))
+            let is_local = address.is_loopback() || is_link_local(address);
+            !(is_broadcast || is_local || address.is_unspecified() || address.is_multicast())
         }),
     ),
     ("cidr(string) cidr", of!([Text(text)] => Cidr(network(text)?))),

@@ -32,7 +32,7 @@ pub struct Pattern {
 
 impl Pattern {
     pub fn new(text: &Arc<str>) -> Result<Self, String> {
-        let (tree, effort) = parse(text)?;
+        let (tree, effort) = parse(text, false)?;
         let (states, width) = (states(&tree, true).max(effort), states(&tree, false));
         if states > MAX_STATES {
             return Err(refusal(text, too_large()));
@@ -47,7 +47,7 @@ impl Pattern {
     pub(super) fn regex(&self) -> Result<&Regex, String> {
         let compile = || {
             let config = Regex::config().nfa_size_limit(Some(64 << 20)).hybrid_cache_capacity(1 << 20);
-            let regex = Regex::builder().configure(config).build_from_hir(&parse(&self.text)?.0);
+            let regex = Regex::builder().configure(config).build_from_hir(&parse(&self.text, true)?.0);
             regex.map_err(|error| refusal(&self.text, error.to_string()))
         };
         self.compiled.get_or_init(compile).as_ref().map_err(String::clone)
@@ -62,9 +62,9 @@ fn too_large() -> String {
     format!("expression too large: it may have {MAX_STATES} states")
 }
 
-/// Also gives the effort of reading it.
-fn parse(text: &str) -> Result<(Hir, u64), String> {
-    let mut speller = Speller { rest: text, spelled: String::new(), effort: 0, ignores_case: false };
+/// Also gives the effort of reading it. Folding case is slow, and has no bearing on whether a pattern is sound.
+fn parse(text: &str, folds: bool) -> Result<(Hir, u64), String> {
+    let mut speller = Speller { rest: text, spelled: String::new(), effort: 0, ignores_case: false, folds };
     speller.pattern().map_err(|why| refusal(text, why))?;
     let tree = ParserBuilder::new().nest_limit(100).build().parse(&speller.spelled).map_err(|error| match error {
         regex_syntax::Error::Parse(error) => refusal(text, error.kind().to_string()),
@@ -112,6 +112,7 @@ struct Speller<'a> {
     /// Counted as states, before the parser spends time and memory on them.
     effort: u64,
     ignores_case: bool,
+    folds: bool,
 }
 
 impl<'a> Speller<'a> {
@@ -197,7 +198,9 @@ impl<'a> Speller<'a> {
             let flags = self.take(|c| "imsU-".contains(c));
             self.ignores_case |= flags.contains('i');
             let end = self.next().filter(|end| ":)".contains(*end)).ok_or("invalid or unsupported Perl syntax")?;
-            _ = write!(self.spelled, "(?{}{end}", if flags.is_empty() && end == ')' { ":" } else { flags });
+            // `R` holds the place of `i`: it is a flag too, and one that costs nothing.
+            let flags = if self.folds { flags.to_owned() } else { flags.replace('i', "R") };
+            _ = write!(self.spelled, "(?{}{end}", if flags.is_empty() && end == ')' { ":" } else { &flags });
             return Ok(());
         }
         self.spelled += "(?:";

@@ -18,7 +18,7 @@ pub(super) const ROWS: &[Row] = &[
         of!(meter, [Text(text)] => {
             meter.allocate(256 + 3 * text.len() as u64)?;
             let url = Url::parse(text, false).and_then(|_| Url::parse(text, true));
-            let failure = |why| format!("URL parse error during conversion from string: parse {:?}: {why}", excerpt(text));
+            let failure = |why| format!("URL parse error during conversion from string {:?}: {why}", excerpt(text));
             Value::Url(Arc::new(url.map_err(failure)?))
         }),
     ),

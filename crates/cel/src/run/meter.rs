@@ -26,6 +26,11 @@ impl Budget {
     pub const REQUEST: Self = Self::of(10_000_000);
     pub const MATCH_CONDITIONS: Self = Self::of(2_500_000);
 
+    #[cfg(test)]
+    pub(crate) fn with_steps_left(steps: u64) -> Self {
+        Self { steps: STEPS_PER_REQUEST - steps, ..Self::REQUEST }
+    }
+
     const fn of(limit: u64) -> Self {
         Self { limit, cost: 0, steps: 0, held: 0 }
     }

@@ -23,9 +23,10 @@ use parking_lot::Mutex;
 pub(crate) use self::meter::Meter;
 pub use self::meter::{Budget, Error};
 use self::site::Site;
-use crate::{Value, library::no_overload};
+use crate::{PANICKED, Value, library::no_overload};
 
 pub(crate) const VARIABLES: &str = "variables";
+const STEPS_PER_RUN: u64 = 64;
 /// How many variables may wait for each other.
 const MAX_WAITING: usize = 250;
 /// What one level of the evaluator takes, with room to spare.
@@ -85,7 +86,9 @@ impl Program {
 
     /// Also gives the bytes that the value may hold.
     fn measure(&self, bindings: &Bindings, budget: &mut Budget) -> Result<(Value, u64), Error> {
-        let state = State { meter: Meter::new(*budget), first_error: None, cutoff: None, marks: BTreeMap::new() };
+        let mut meter = Meter::new(*budget);
+        meter.work(STEPS_PER_RUN)?;
+        let state = State { meter, first_error: None, cutoff: None, marks: BTreeMap::new() };
         let state = Arc::new(Mutex::new(state));
         let (code, shared, bindings) = (self.0.clone(), state.clone(), bindings.clone());
         let callback: Callback = Box::new(move |call| {
@@ -117,7 +120,7 @@ impl Program {
         let outcome = stacker::maybe_grow(stack, stack, || catch_unwind(AssertUnwindSafe(evaluate)));
         let state = &mut *state.lock();
         *budget = state.meter.budget;
-        match (state.cutoff.take(), outcome.unwrap_or_else(|_| Err("the evaluator failed".into()))) {
+        match (state.cutoff.take(), outcome.unwrap_or_else(|_| Err(PANICKED.into()))) {
             (Some(limit), _) => Err(limit),
             (None, Ok(value)) => Ok((value, state.meter.bytes)),
             (None, Err(last)) => Err(state.first_error.take().map_or(last, |(_, first)| first)),

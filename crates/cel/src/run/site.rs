@@ -131,7 +131,7 @@ fn unwrap(value: Value, is_optional: bool) -> Result<Option<Value>, Error> {
 }
 
 fn select(bindings: &Bindings, meter: &mut Meter, from: &Value, field: &Value, access: Access) -> Result<Value, Error> {
-    meter.work(8 + field.bytes() / 4)?;
+    meter.work(field.bytes())?;
     let is_optional = access == Access::Optional || matches!(from, Value::Optional(_));
     let found = match if let Value::Optional(Some(inner)) = from { inner } else { from } {
         Value::Map(map) => map.get(field).map(Value::read).transpose()?,

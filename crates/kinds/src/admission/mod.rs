@@ -16,7 +16,8 @@ use crate::{expression::explain, value::Read};
 pub(crate) const MAX_MESSAGE_BYTES: usize = 5 << 10;
 const MAX_ANNOTATION_BYTES: usize = 10 << 10;
 
-/// What the expressions of one request see. What is absent is `null`. `request` is an AdmissionRequest without its objects.
+/// What the expressions of one request see. What is absent is `null`.
+/// `request` is an AdmissionRequest without its objects.
 pub struct Inputs<'a> {
     pub object: &'a Value,
     pub old_object: &'a Value,

@@ -43,7 +43,7 @@ impl Default for Evaluator {
 }
 
 impl Evaluator {
-    /// Adds to what `report` has found of a whole object. Rules count on types and sizes, so they wait for those to be right.
+    /// Adds to what `report` has found of a whole object. Rules wait for types and sizes to be right.
     pub fn object(mut self, whole: Place, report: &mut Report) {
         use Problem::*;
         if whole.node.rules.is_none() {
@@ -119,8 +119,8 @@ impl Evaluator {
     }
 
     fn apply(&mut self, place: Place, written: &Value, rule: &Rule, bindings: &Bindings, ratchet: Option<&Ratchet>) {
-        let (source, message) = (written.text("rule").trim(), written.text("message").trim());
-        let name = || excerpt(if message.is_empty() { source } else { message });
+        let message = || written["message"].as_str().map(|message| short(message).trim());
+        let name = || message().unwrap_or_else(|| short(written.text("rule")).trim());
         let outcome = match &rule.condition {
             Ok(compiled) => compiled.program.run(bindings, &mut self.budget),
             Err(problem) => return self.fault(place, format!("rule compile error: {problem}")),
@@ -131,20 +131,24 @@ impl Evaluator {
                 Ok(value) => message_of(&value),
                 Err(Error::Failed(_)) => None,
                 Err(limit) => {
-                    return self.failure(place, limit, "messageExpression", &excerpt(written.text("messageExpression")));
+                    return self.failure(
+                        place,
+                        limit,
+                        "messageExpression",
+                        &excerpt(written.text("messageExpression")),
+                    );
                 }
             },
             (Ok(_), _) => None,
-            (Err(error), _) => return self.failure(place, error, "rule", &name()),
+            (Err(error), _) => return self.failure(place, error, "rule", name()),
         };
         let is_unchanged = |(place, known): &Ratchet| *known.get_or_init(|| place.is_unchanged());
         let is_tolerated = !rule.is_transition() && ratchet.is_some_and(is_unchanged);
         if (if is_tolerated { self.report.warnings.len() } else { self.report.errors.len() }) >= MAX_FINDINGS {
             return;
         }
-        let detail = computed.unwrap_or_else(|| {
-            if message.is_empty() { format!("failed rule: {}", short(source)) } else { short(message).into() }
-        });
+        let detail =
+            computed.unwrap_or_else(|| message().map_or_else(|| format!("failed rule: {}", name()), Into::into));
         let error = broken(place, written, detail);
         if is_tolerated { self.report.warnings.push(error.to_string()) } else { self.report.errors.push(error) }
     }
@@ -155,12 +159,14 @@ impl Evaluator {
             Error::Budget(which) => out_of_budget(&which),
             Error::Limit(which) => {
                 format!(
-                    "'{which}': no further validation rules will be run due to call cost exceeds limit for {what}: {name}"
+                    "'{which}': no further validation rules will be run due to \
+                     call cost exceeds limit for {what}: {name}"
                 )
             }
             Error::Failed(problem) if problem.starts_with("no such overload") => {
                 format!(
-                    "'{problem}': call arguments did not match a supported operator, function or macro signature for rule: {name}"
+                    "'{problem}': call arguments did not match a supported operator, function or macro \
+                     signature for rule: {name}"
                 )
             }
             Error::Failed(problem) => format!("{problem} evaluating rule: {name}"),

@@ -100,7 +100,7 @@ fn build_shape(node: &Node) -> Option<Arc<Shape>> {
     })
 }
 
-/// A resource shows its `apiVersion`, its `kind` and its two names, and nothing more of them unless it declares all four.
+/// A resource shows its `apiVersion`, its `kind` and its two names, and no more of them unless it declares all four.
 fn object_shape(node: &Node) -> Arc<Shape> {
     let is_string =
         |path: &str| path.split('.').try_fold(node, Node::property).is_some_and(|node| node.sort == Sort::String);
