@@ -37,7 +37,12 @@ enum Source {
 }
 
 pub fn serve(server: &Server, path: &[&str], headers: &HeaderMap) -> Result<Reply, Error> {
-    let (core, named): (Vec<_>, Vec<_>) = groups(server).into_iter().partition(|(name, _)| name.is_empty());
+    let is_wanted = |group: &str| match path {
+        ["api", ..] => group.is_empty(),
+        ["apis", name, ..] => group == *name,
+        _ => true,
+    };
+    let (core, named): (Vec<_>, Vec<_>) = groups(server, &is_wanted).into_iter().partition(|(name, _)| name.is_empty());
     let chosen = media::negotiate(headers, |offer| match (offer.media()?, offer.conversion) {
         (Media::Json, AGGREGATED) if matches!(path, ["api" | "apis"]) => Some(None),
         (media, ["", "", ""]) => Some(Some(media)),
@@ -72,9 +77,9 @@ pub fn serve(server: &Server, path: &[&str], headers: &HeaderMap) -> Result<Repl
     reply::value(StatusCode::OK, media, &document)
 }
 
-fn groups(server: &Server) -> Vec<Group> {
+fn groups(server: &Server, is_wanted: &dyn Fn(&str) -> bool) -> Vec<Group> {
     let mut local = BTreeMap::<_, Vec<_>>::new();
-    for served in server.catalog.everything(&server.cache) {
+    for served in server.catalog.everything(&server.cache).into_iter().filter(|it| is_wanted(&it.resource.group)) {
         local.entry((served.resource.group.clone(), served.resource.version.clone())).or_default().push(served);
     }
     let mut versions = BTreeMap::new();
@@ -83,7 +88,7 @@ fn groups(server: &Server) -> Vec<Group> {
         let priorities = built_in.map_or(registration::CUSTOM, |row| row.2);
         versions.insert((group, name.clone()), Version { name, priorities, source: Source::Local(all) });
     }
-    for api in Api::all(server) {
+    for api in Api::all(server).into_iter().filter(|api| is_wanted(api.group())) {
         let (key, name) = ((api.group().to_owned(), api.version().to_owned()), api.version().to_owned());
         let priorities = (api.object.int("spec.groupPriorityMinimum"), api.object.int("spec.versionPriority"));
         if api.is_remote() {

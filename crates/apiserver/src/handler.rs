@@ -170,7 +170,9 @@ impl Server {
     fn seat(&self, is_component: bool, target: &Target) -> Result<Option<OwnedSemaphorePermit>, Error> {
         // Overload must not cost anyone its leadership or its node, nor stop the cluster from working it off.
         let is_lease = target.group == "coordination.k8s.io" && !matches!(target.verb, "list" | "deletecollection");
-        if target.is_long_running() || is_lease || is_component {
+        // Requests that wait for a broken webhook may have taken every seat.
+        let is_cure = target.group == "admissionregistration.k8s.io";
+        if target.is_long_running() || is_lease || is_cure || is_component {
             return Ok(None);
         }
         self.seats.clone().try_acquire_owned().map(Some).map_err(|_| {

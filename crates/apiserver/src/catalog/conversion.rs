@@ -15,7 +15,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 impl Family {
     pub(super) fn calls_webhook(&self, object: &Value, api_version: &str) -> bool {
-        self.webhook.is_some() && object["apiVersion"] != api_version
+        self.has_webhook() && object["apiVersion"] != api_version
     }
 
     /// The objects are not pruned afterwards.

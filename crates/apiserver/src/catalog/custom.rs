@@ -72,11 +72,21 @@ impl Family {
         &self.definition.outline
     }
 
+    /// Whether there is now a definition of this name that says something else.
+    pub fn is_rewritten(&self, cache: &Cache) -> bool {
+        definition(cache, &self.name).is_some_and(|now| !self.is_continued_by(&now.family))
+    }
+
+    pub fn has_webhook(&self) -> bool {
+        self.webhook.is_some()
+    }
+
     /// Whether `later` is the same definition, and serves the same things in the same way.
     pub fn is_continued_by(&self, later: &Self) -> bool {
         let [own, other] = [self, later].map(|family| family.definition.versions.iter().map(|version| &version.schema));
         let is_same = |path: &&str| self.outline().at(path) == later.outline().at(path);
-        ["metadata.uid", "spec", "status.acceptedNames"].iter().all(is_same) && own.eq(other)
+        self.revision == later.revision
+            || ["metadata.uid", "spec", "status.acceptedNames"].iter().all(is_same) && own.eq(other)
     }
 
     pub(super) fn stored(&self) -> Result<&Resource, Error> {
@@ -86,16 +96,16 @@ impl Family {
 
     /// Prunes and defaults a stored object by what the schema of its version says now. A version that the definition no
     /// longer has leaves it as it is, so that it can still be read and moved on.
-    pub(super) fn revive(&self, object: &mut Value) -> Result<(), Error> {
+    pub(super) fn revive(&self, object: &mut Value) {
         let version = object.text("apiVersion").rsplit('/').next();
         let mut resources = self.definition.versions.iter().map(|version| &version.resource);
         if let Some(resource) = resources.find(|resource| Some(&*resource.version) == version)
             && let Some(ty) = resource.strategy.own_type()
         {
             object["kind"] = resource.kind.as_str().into();
-            json::normalize(ty, object)?;
+            // What an earlier schema let in must stay readable. Malformed embedded metadata is dropped.
+            _ = json::normalize(ty, object);
             resource.default(object);
         }
-        Ok(())
     }
 }

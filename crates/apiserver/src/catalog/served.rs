@@ -1,12 +1,14 @@
 //! One resource at one version, and the way between its objects as they are stored and as it shows them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use coracle_api::json;
 use coracle_api::schema::{self, Type};
 use coracle_kinds::Resource;
 use coracle_store::{Action, Change};
 use serde_json::Value;
+use tokio::sync::Mutex;
 
 use super::{Family, builtin_type};
 use crate::cache::{Collection, Lens, Object};
@@ -15,6 +17,8 @@ use crate::outbound::Outbound;
 
 /// How many objects a conversion webhook is sent at a time.
 const BATCH: usize = 200;
+/// How long a watcher waits for the conversion that another has asked for. That one's reader may have stalled.
+const TURN: Duration = Duration::from_secs(1);
 
 pub struct Served {
     pub resource: Resource,
@@ -27,6 +31,8 @@ pub struct Served {
     /// Set for a custom resource.
     pub family: Option<Arc<Family>>,
     lens: Lens,
+    /// For what a conversion webhook has made for watchers, and held by the one who asks it.
+    watched: (Lens, Mutex<()>),
 }
 
 impl Served {
@@ -42,6 +48,7 @@ impl Served {
             collection,
             family,
             lens: Lens::default(),
+            watched: Default::default(),
         })
     }
 
@@ -55,6 +62,11 @@ impl Served {
         self.resource.view.is_none() && self.family.is_none()
     }
 
+    /// Whether reading or writing may have to wait for a conversion webhook.
+    pub fn has_webhook(&self) -> bool {
+        self.family.as_ref().is_some_and(|family| family.has_webhook())
+    }
+
     pub async fn show(&self, outbound: &Outbound, stored: &Arc<Object>) -> Result<Arc<Object>, Error> {
         let mut objects = [stored.clone()];
         if !self.is_plain() {
@@ -62,6 +74,19 @@ impl Served {
         }
         let [shown] = objects;
         Ok(shown)
+    }
+
+    /// As [`Self::show`], but all watchers share one call of the conversion webhook.
+    pub async fn show_to_watchers(&self, outbound: &Outbound, stored: &Arc<Object>) -> Result<Arc<Object>, Error> {
+        if !self.has_webhook() {
+            return self.show(outbound, stored).await;
+        }
+        let (lens, asking) = &self.watched;
+        let _turn = Box::pin(tokio::time::timeout(TURN, asking.lock())).await;
+        match stored.seen_through(lens) {
+            Some(shown) => Ok(shown),
+            None => self.show(outbound, stored).await.inspect(|shown| stored.remember(lens, shown)),
+        }
     }
 
     /// Replaces stored objects by what this resource shows of them. That is made once per version of an object, unless a
@@ -102,7 +127,7 @@ impl Served {
             values.iter_mut().for_each(|value| *value = convert(value.take()));
             return Ok(());
         };
-        values.iter_mut().try_for_each(|value| family.revive(value))?;
+        values.iter_mut().for_each(|value| family.revive(value));
         family.convert(outbound, values, &self.api_version).await
     }
 

@@ -8,8 +8,7 @@ use coracle_kinds::{Edit, Read};
 use serde_json::{Value, json};
 
 use super::{alarm_for, served};
-use crate::cache::Object;
-use crate::catalog::{self, Defined, Family};
+use crate::catalog::{self, Defined, Family, Served};
 use crate::error::Error;
 use crate::verbs::delete::{self, DeleteOptions};
 use crate::{Server, metadata};
@@ -28,33 +27,41 @@ pub async fn run(server: &Server, first: Arc<Defined>) -> Result<String, Error> 
         alarm = alarm.on(&stored.collection, None);
     }
     let is_same = |now: &Arc<Defined>| is_due(&now.family) && now.family.outline().at("metadata.uid") == uid;
+    let mut is_swept = false;
     while let Some(defined) = catalog::definition(&server.cache, name).filter(is_same) {
-        alarm.after("delete the objects of a definition", round(server, &defined).await).await;
+        let outcome = match defined.stored().filter(|stored| stored.collection.count() > 0) {
+            Some(_) if is_swept => Ok(()),
+            Some(stored) => sweep(server, &defined.family, stored).await.inspect(|()| is_swept = true),
+            None => release(server, &defined.family).await,
+        };
+        alarm.after("delete the objects of a definition", outcome).await;
     }
     Ok(name.clone())
 }
 
-async fn round(server: &Server, defined: &Defined) -> Result<(), Error> {
-    let objects = defined.stored().map_or(Vec::new(), |stored| stored.collection.all(""));
-    let Some(stored) = defined.stored().filter(|_| !objects.is_empty()) else {
-        report(server, &defined.family, "False", "InstanceDeletionCompleted", "removed all instances").await?;
-        let release = |live: &mut Value| {
-            if live.at("metadata.uid") == defined.family.outline().at("metadata.uid") {
-                live.retain("metadata.finalizers", |it| it != FINALIZER);
-            }
-        };
-        return server.amend(served(server)?, &defined.family.name, None, &release).await;
+/// Deletes every object. Those with finalizers stay until their controllers let them go.
+async fn sweep(server: &Server, family: &Family, stored: &Arc<Served>) -> Result<(), Error> {
+    let (mut living, warnings) = (stored.collection.all(""), Default::default());
+    living.retain(|object| object.life().deletion_timestamp.is_none());
+    let outcome =
+        delete::delete_all(&server.own_call(stored, "", "", &warnings), &living, &DeleteOptions::of(json!({}))?).await;
+    server.cache.catch_up().await?;
+    let (reason, message) = match &outcome {
+        Err(error) => ("InstanceDeletionFailed", format!("could not delete all instances: {error}")),
+        Ok(()) if stored.collection.count() == 0 => return Ok(()),
+        Ok(()) => ("InstanceDeletionInProgress", format!("finalizers still hold some {}", stored.resource.plural)),
     };
-    let (held, living): (Vec<Arc<Object>>, _) =
-        objects.into_iter().partition(|it| it.life().deletion_timestamp.is_some());
-    let (warnings, options) = (Default::default(), DeleteOptions::of(json!({}))?);
-    let outcome = delete::delete_all(&server.own_call(stored, "", "", &warnings), &living, &options).await;
-    let (reason, message) = match (&outcome, held.first()) {
-        (Err(error), _) => ("InstanceDeletionFailed", format!("could not delete all instances: {error}")),
-        (Ok(()), Some(first)) => ("InstanceDeletionInProgress", format!("finalizers still hold {}", first.key)),
-        (Ok(()), None) => return Ok(()),
+    report(server, family, "True", reason, &message).await.and(outcome)
+}
+
+async fn release(server: &Server, family: &Family) -> Result<(), Error> {
+    report(server, family, "False", "InstanceDeletionCompleted", "removed all instances").await?;
+    let edit = |live: &mut Value| {
+        if live.at("metadata.uid") == family.outline().at("metadata.uid") {
+            live.retain("metadata.finalizers", |it| it != FINALIZER);
+        }
     };
-    report(server, &defined.family, "True", reason, &message).await.and(outcome)
+    server.amend(served(server)?, &family.name, None, &edit).await
 }
 
 async fn report(server: &Server, family: &Family, status: &str, reason: &str, message: &str) -> Result<(), Error> {

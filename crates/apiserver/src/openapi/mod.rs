@@ -37,9 +37,13 @@ enum Dialect {
     V3,
 }
 
-/// The documents that have been asked for, by path and media type.
 #[derive(Default)]
-pub struct OpenApi(Mutex<BTreeMap<(String, &'static str), Arc<Made>>>);
+pub struct OpenApi {
+    /// The documents that have been asked for, by path and media type.
+    made: Mutex<BTreeMap<(String, &'static str), Arc<Made>>>,
+    /// With hundreds of definitions, making v2 takes a second and much memory. So only one is made at a time.
+    making_v2: Arc<tokio::sync::Mutex<()>>,
+}
 
 struct Made {
     /// A hash of all that it is made from.
@@ -59,7 +63,7 @@ impl OpenApi {
             }
         }
         remote.iter().for_each(|api| drop(local.remove(&api.root())));
-        self.0.lock().retain(|(path, _), _| path.strip_prefix("v3/").is_none_or(|root| local.contains_key(root)));
+        self.made.lock().retain(|(path, _), _| path.strip_prefix("v3/").is_none_or(|root| local.contains_key(root)));
 
         let (dialect, resources, described) = match path {
             ["v2"] => (Dialect::V2, local.into_values().flatten().collect(), described),
@@ -84,9 +88,11 @@ impl OpenApi {
             let tag = HeaderValue::try_from(format!("\"{:016x}\"", hash(&bytes)));
             (bytes.into_boxed_slice().into(), tag.unwrap_or(HeaderValue::from_static("\"\"")))
         };
-        // With hundreds of definitions it takes a second.
-        let (bytes, tag) =
-            made.document.get_or_try_init(|| tokio::task::spawn_blocking(make)).await.map_err(Error::internal)?;
+        let in_turn = async {
+            let turn = if dialect == Dialect::V2 { Some(self.making_v2.clone().lock_owned().await) } else { None };
+            tokio::task::spawn_blocking(move || (make(), turn).0).await
+        };
+        let (bytes, tag) = made.document.get_or_try_init(|| in_turn).await.map_err(Error::internal)?;
         let mut reply = match headers.get(IF_NONE_MATCH) == Some(tag) {
             true => reply::new(StatusCode::NOT_MODIFIED, content_type, Payload::Whole(Bytes::new())),
             false => reply::bytes(content_type, bytes.clone()),
@@ -96,7 +102,7 @@ impl OpenApi {
     }
 
     fn slot(&self, key: (String, &'static str), sources: u64) -> Arc<Made> {
-        let mut all = self.0.lock();
+        let mut all = self.made.lock();
         let current = all.remove(&key).filter(|made| made.sources == sources);
         all.entry(key)
             .or_insert(current.unwrap_or_else(|| Arc::new(Made { sources, document: OnceCell::new() })))

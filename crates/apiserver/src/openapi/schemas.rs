@@ -75,6 +75,8 @@ impl Schemas {
             Shape::IntOrString => json!({"type": "string", "format": "int-or-string"}),
             Shape::String | Shape::Quantity => json!({"type": "string"}),
             Shape::List => json!({"type": "array"}),
+            // The other types that hold any JSON are said to be objects, but a default or an example may be anything.
+            Shape::Any if ty.name().is_some_and(|name| name.ends_with(".JSON")) => return json!({}),
             Shape::Map | Shape::Struct | Shape::Any => json!({"type": "object"}),
             Shape::Union => return json!({}),
         };
@@ -86,7 +88,7 @@ impl Schemas {
         }
         let lists: [(&str, Vec<&str>); 3] = [
             ("required", ty.fields().filter(|field| field.is_required()).map(Field::name).collect()),
-            ("enum", ty.enum_values().filter(|_| is_v3).collect()),
+            ("enum", ty.enum_values().collect()),
             ("x-kubernetes-list-map-keys", ty.list_keys().collect()),
         ];
         for (name, words) in lists.into_iter().filter(|(_, words)| !words.is_empty()) {

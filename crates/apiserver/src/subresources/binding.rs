@@ -15,10 +15,10 @@ use crate::{admission, metadata};
 pub async fn bind(call: &Call<'_>, body: Parsed, media: Media) -> Result<Reply, Error> {
     let mut binding =
         call.conform(body, builtin_type("v1", "Binding")?, "v1", "Binding").map_err(Error::bad_request)?;
+    admission::dynamic::pass(call, &mut binding).await?;
     if !call.name.is_empty() {
         write::check_name(call, &binding)?;
     }
-    admission::dynamic::pass(call, &mut binding).await?;
     let pods = call.server.catalog.find("", "v1", "pods")?;
     let call = Call { served: pods, name: metadata::text(&binding, "name"), ..*call };
     if call.name.is_empty() {

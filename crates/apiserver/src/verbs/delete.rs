@@ -179,11 +179,13 @@ fn marked(call: &Call, old: &Value, options: &DeleteOptions) -> Value {
             if let Some(generation) = old["metadata"]["generation"].as_i64() {
                 metadata::set(&mut new, "generation", generation.saturating_add(1));
             }
-            strategy.begin_deletion(&mut new);
             (call.now(), strategy.grace_period(old, options.grace_period).unwrap_or_default())
         }
     };
     metadata::set(&mut new, "deletionTimestamp", metadata::stamp(shifted(began, grace)));
+    if !metadata::is_deleting(old) {
+        strategy.begin_deletion(&mut new);
+    }
     if !strategy.holds_deletion(old) {
         metadata::set(&mut new, "deletionGracePeriodSeconds", grace);
     }

@@ -113,7 +113,8 @@ struct Encoder {
 impl Encoder {
     async fn visible(&self, stored: Option<&Arc<Object>>) -> Result<Option<Arc<Object>>, Error> {
         let Some(stored) = stored.filter(|stored| self.filter.may_match(stored)) else { return Ok(None) };
-        Ok(Some(self.served.show(&self.outbound, stored).await?).filter(|object| self.filter.matches(object)))
+        Ok(Some(self.served.show_to_watchers(&self.outbound, stored).await?)
+            .filter(|object| self.filter.matches(object)))
     }
 
     /// An ADDED event for each object, and then a bookmark that says so if there is an `end`.
@@ -209,6 +210,11 @@ impl Session {
     async fn drain(&mut self, out: &mut Vec<u8>) -> Result<bool, Error> {
         while out.len() < CHUNK_BYTES {
             let change = match self.watcher.inbox.pop() {
+                // The event may have a field that the old schema would prune. The caller gets it from its next watch.
+                Ok(Some(_)) if self.encoder.served.family.as_ref().is_some_and(|it| it.is_rewritten(&self.cache)) => {
+                    self.is_over = true;
+                    break;
+                }
                 Ok(Some(event)) => self.encoder.change(&event).await,
                 Ok(None) => return Ok(true),
                 Err(Closed) => Err(Error::expired("the watch fell too far behind")),

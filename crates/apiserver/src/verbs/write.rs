@@ -125,7 +125,7 @@ pub async fn create(call: &Call<'_>, body: Parsed) -> Result<Written, Error> {
                 }
                 Some(document) => return Ok((StatusCode::CREATED, document)),
                 // Of many that race for one quota only one wins each round, so the losers form a queue.
-                None if turn.is_none() => turn = Some(queue.lock().await),
+                None if turn.is_none() && !call.served.has_webhook() => turn = Some(queue.lock().await),
                 None => {}
             },
         }
@@ -184,7 +184,8 @@ pub async fn modify(call: &Call<'_>, may_create: bool, edit: &Edit<'_>) -> Resul
             Some(old) if is_finalized(call, &old.value, &new) => {
                 // The caller is answered with what it sent, though that is never stored.
                 let preview = Call { options: super::Options { dry_run: true, ..call.options }, ..*call };
-                call.remove(old).await?.and(preview.put(Some(old), new, others).await?)
+                let answer = preview.put(Some(old), new, others).await?;
+                call.remove(old).await?.and(answer)
             }
             _ => call.put(old.as_ref(), new, others).await?,
         };

@@ -124,10 +124,10 @@ async fn a_definition_goes_only_after_its_objects_and_takes_no_new_ones_meanwhil
         api.post(WIDGETS, &object).await.ok();
     }
     let events = api.watch(WIDGETS, &format!("resourceVersion={}", version(&api.get(WIDGETS).await.ok()))).await;
-    api.delete(DEFINITION).await.ok();
+    assert!(condition(&api.delete(DEFINITION).await.ok(), "Terminating")["lastTransitionTime"].is_string());
     settle().await;
     let waiting = api.get(DEFINITION).await.ok();
-    assert_eq!(condition(&waiting, "Terminating")["message"], "finalizers still hold default/held");
+    assert_eq!(condition(&waiting, "Terminating")["message"], "finalizers still hold some widgets");
     assert_eq!(api.post(WIDGETS, &widget("late", 1)).await.code, 405);
 
     api.merge(&format!("{WIDGETS}/held"), "metadata: {finalizers: null}").await.ok();
@@ -220,4 +220,47 @@ async fn a_conversion_that_goes_wrong_fails_only_the_version_that_needs_it() {
         settle().await;
         assert_eq!(api.get(DEFINITION).await.code, 404);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_is_behind_never_shows_a_new_object_through_the_old_schema() {
+    let api = with_widgets().await;
+    let stalled = api.watch(WIDGETS, "allowWatchBookmarks=true").await;
+    let versions = [version_with("v1", "colour: {type: string}")];
+    api.merge(DEFINITION, &json!({"spec": {"versions": versions}}).to_string()).await.ok();
+    api.make(WIDGETS, "{apiVersion: example.com/v1, kind: Widget, metadata: {name: a}, spec: {colour: red}}")
+        .await
+        .ok();
+    settle().await;
+    assert_eq!(stalled.rest().await, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn watchers_share_one_conversion_of_each_change() {
+    let (api, calls) = with_conversion(|_| {}).await;
+    let watches = futures::future::join_all((0..5).map(|_| api.watch(WIDGETS_V2, "labelSelector=!odd"))).await;
+    api.post(WIDGETS, &widget("a", 1)).await.ok();
+    api.merge(&format!("{WIDGETS}/a"), "spec: {size: 2}").await.ok();
+    for seen in futures::future::join_all(watches.into_iter().map(Events::rest)).await {
+        assert_eq!(seen, ["ADDED a", "MODIFIED a"]);
+    }
+    assert_eq!(calls.take().len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_definition_is_not_written_again_for_each_object_that_is_let_go() {
+    let api = with_widgets().await;
+    for name in ["a", "b", "c"] {
+        let mut held = widget(name, 1);
+        held["metadata"]["finalizers"] = json!(["example.com/hold"]);
+        api.post(WIDGETS, &held).await.ok();
+    }
+    api.delete(DEFINITION).await.ok();
+    settle().await;
+    let waiting = api.get(DEFINITION).await.ok();
+    for name in ["a", "b"] {
+        api.merge(&format!("{WIDGETS}/{name}"), "metadata: {finalizers: null}").await.ok();
+        settle().await;
+    }
+    assert_eq!(api.get(DEFINITION).await.ok(), waiting);
 }

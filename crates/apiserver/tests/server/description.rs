@@ -30,6 +30,9 @@ async fn every_openapi_document_is_whole_and_is_not_sent_twice() {
     let containers = &apps["components"]["schemas"]["io.k8s.api.core.v1.PodSpec"]["properties"]["containers"];
     assert_eq!(containers["x-kubernetes-patch-merge-key"], "name");
     assert!(containers["description"].is_string());
+    let any = "io.k8s.apiextensions-apiserver.pkg.apis.apiextensions.v1.JSON";
+    let default = api.get("/openapi/v2").await.ok()["definitions"][any].take();
+    assert!(default.is_object() && default["type"].is_null(), "kubectl would refuse a default that is no object");
 }
 
 #[tokio::test(start_paused = true)]

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use coracle_ambient::Clock;
 use coracle_api::scalar::to_base64;
+use coracle_apiserver::Config;
+use coracle_store::Memory;
 use coracle_tls::{Authority, Leaf, ServerConfig, Subject};
 use serde_json::{Value, json};
 
@@ -170,7 +172,10 @@ async fn a_denial_keeps_its_code_reason_and_warnings_but_is_never_a_success() {
         (json!(null), 400, " without explanation"),
     ] {
         let reason = status["reason"].clone();
-        api.webhook("hook", move |_| json!({"allowed": false, "status": status, "warnings": ["mind"]}));
+        api.webhook(
+            "hook",
+            move |_| json!({"allowed": false, "status": status, "warnings": ["mind"], "patch": "e30="}),
+        );
         let answer = api.post(MAPS, &named("a")).await;
         assert_eq!((answer.code, &answer.json()["reason"]), (code, &reason));
         assert_eq!(
@@ -219,6 +224,19 @@ async fn a_webhook_may_write_while_it_is_waited_for_and_is_asked_once_though_cre
     let answers = futures::future::join_all((0..10).map(|_| api.post(MAPS, &generated))).await;
     assert!(answers.iter().all(|answer| answer.code == 201));
     assert_eq!(calls.take().len(), 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_webhook_can_be_deleted_while_those_who_wait_for_it_have_every_seat() {
+    let api = Api::on(Config { max_requests_inflight: 1, ..config() }, Memory::open()).await;
+    api.server.route_service("default", "slow", Arc::new(|_| Box::pin(std::future::pending())));
+    configure(&api, "mutating", &[("slow", "{}")]).await;
+    let cure = async {
+        settle().await;
+        assert_eq!(api.get(MAPS).await.code, 429);
+        api.delete(&format!("{ADMISSION}/mutatingwebhookconfigurations/hooks")).await.ok();
+    };
+    assert_eq!(tokio::join!(async { api.post(MAPS, &named("a")).await.code }, cure).0, 500);
 }
 
 #[tokio::test]

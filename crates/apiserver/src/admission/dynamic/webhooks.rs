@@ -182,6 +182,7 @@ impl Webhook {
         let is_strict = review.version() == "v1";
         let bytes = scalar::from_base64(response.text("patch")).unwrap_or_default();
         match (&bytes[..], response.text("patchType")) {
+            _ if !response.flag("allowed") => Ok((response, None)),
             ([], kind) if is_strict && !kind.is_empty() => Err("it returned a patchType but no patch".into()),
             ([], _) => Ok((response, None)),
             _ if !may_patch && is_strict => Err("a validating webhook may not return response.patch".into()),
