@@ -98,16 +98,33 @@ install_network_peers() {
   install_packages "${missing[@]}"
 }
 
-# use_conda PROGRAM PACKAGE VERSION
-# Puts conda-forge's build first on PATH. Fails where micromamba is not installed.
-use_conda() {
+# conda_program PROGRAM PACKAGE VERSION
+# Prints the path of conda-forge's build. Fails where micromamba is not installed.
+conda_program() {
   local prefix=$PROGRAMS/$1-$3
   if [[ ! -x $prefix/bin/$1 ]]; then
     have micromamba || return 1
     say "Installing $1 $3 from conda-forge into $prefix"
     micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "$2=$3" >&2 || return 1
   fi
-  PATH=$prefix/bin:$PATH
+  echo "$prefix/bin/$1"
+}
+
+# The same, put first on PATH.
+use_conda() {
+  local program
+  program=$(conda_program "$@") && PATH=${program%/*}:$PATH
+}
+
+# Prints the path of Debian 12's kubectl, which is 1.20. Fails on a distribution that has another.
+old_kubectl() {
+  local prefix=$PROGRAMS/kubectl-1.20
+  if [[ ! -x $prefix/usr/bin/kubectl ]]; then
+    update_package_lists kubectl
+    mkdir -p "$prefix"
+    (cd "$prefix" && apt-get download -qq 'kubernetes-client=1.20*' && dpkg --extract ./*.deb .) >&2 || return 1
+  fi
+  echo "$prefix/usr/bin/kubectl"
 }
 
 use_conda_kubectl() { use_conda kubectl kubernetes-client 1.34; }

@@ -7,6 +7,7 @@
 mod bad_starts;
 mod care;
 mod churn;
+mod clients;
 mod cluster;
 mod csi_driver;
 mod dns;

@@ -1,0 +1,2 @@
+resources: [talker.yaml]
+configMapGenerator: [{name: words, literals: [WORD=hello]}]

@@ -1,0 +1,4 @@
+image: ""
+size: 1
+extra: true
+migration: "true"
