@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use coracle_client::{
@@ -14,8 +15,10 @@ use tokio::sync::SetOnce;
 use crate::engine::Cache;
 use crate::object::Meta;
 
-/// How long a kind that cannot be listed holds up work on the others.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a kind that cannot be listed holds up work on the others: at the start, and later.
+const PATIENCE: [Duration; 2] = [Duration::from_secs(30), Duration::from_secs(2)];
+/// Between two readings of discovery, since a chart may bring hundreds of definitions.
+const REST: Duration = Duration::from_millis(100);
 const DEFINITIONS: &str = "customresourcedefinitions.apiextensions.k8s.io";
 const API_SERVICES: &str = "apiservices.apiregistration.k8s.io";
 
@@ -37,6 +40,8 @@ pub struct Kinds {
     pub all: Vec<Arc<Kind>>,
     /// Group versions that did not answer.
     pub unavailable: Vec<String>,
+    /// How many changes to definitions had been seen when it was asked.
+    changes: u64,
 }
 
 impl Kinds {
@@ -57,12 +62,18 @@ pub trait Listener: Send + Sync {
 #[derive(Clone, Default)]
 pub struct Inventory {
     kinds: Arc<RwLock<Arc<Kinds>>>,
+    changes: Arc<AtomicU64>,
     settled: Arc<SetOnce<()>>,
 }
 
 impl Inventory {
     pub fn kinds(&self) -> Arc<Kinds> {
         self.kinds.read().clone()
+    }
+
+    /// `None` while a definition has changed that they may not show yet. Listeners hear when that is over.
+    pub fn current_kinds(&self) -> Option<Arc<Kinds>> {
+        Some(self.kinds()).filter(|kinds| kinds.changes == self.changes.load(Ordering::SeqCst))
     }
 
     pub fn cache(&self, resource: &GroupVersionResource) -> Option<Arc<dyn Cache>> {
@@ -84,12 +95,16 @@ impl Inventory {
             Follower { informers, listeners, outdated, subscriptions: BTreeMap::new(), custom: BTreeSet::new() };
         follower.outdated.add(());
         while let Some(work) = follower.outdated.next().await {
+            let changes = self.changes.load(Ordering::SeqCst);
             match client.discovery().refresh().await {
-                Ok(catalog) if follower.adopt(&catalog, &self).await => continue,
-                Ok(_) => {}
-                Err(error) => tracing::warn!("cannot discover the kinds to collect garbage of: {error}"),
+                Ok(catalog) if follower.adopt(&catalog, changes, &self).await => drop(work),
+                Ok(_) => work.retry(),
+                Err(error) => {
+                    tracing::warn!("cannot discover the kinds to collect garbage of: {error}");
+                    work.retry();
+                }
             }
-            work.retry();
+            tokio::time::sleep(REST).await;
         }
     }
 }
@@ -105,22 +120,23 @@ struct Follower {
 
 impl Follower {
     /// Returns whether the catalog is complete and current.
-    async fn adopt(&mut self, catalog: &Catalog, inventory: &Inventory) -> bool {
+    async fn adopt(&mut self, catalog: &Catalog, changes: u64, inventory: &Inventory) -> bool {
         // Events have two names, and one is enough.
         let served = catalog.preferred().filter(|api| api.supports("get") && api.gvr.group != "events.k8s.io");
         let all: Vec<_> = served.map(|api| Arc::new(Kind { api: api.clone(), cached: self.cache(api) })).collect();
-        let kinds = Arc::new(Kinds { all, unavailable: catalog.unavailable.clone() });
+        let kinds = Arc::new(Kinds { all, unavailable: catalog.unavailable.clone(), changes });
         *inventory.kinds.write() = kinds.clone();
         self.subscriptions.retain(|resource, _| kinds.informer(resource).is_some());
 
         let mut listing = Vec::new();
         for (api, Cached { informer, .. }) in kinds.cached() {
             if !self.subscriptions.contains_key(&api.gvr) {
-                self.subscriptions.insert(api.gvr.clone(), self.subscribe(api.clone(), informer));
+                self.subscriptions.insert(api.gvr.clone(), self.subscribe(api.clone(), informer, inventory));
                 listing.push(informer.wait_for_sync());
             }
         }
-        drop(tokio::time::timeout(PATIENCE, futures::future::join_all(listing)).await);
+        let patience = PATIENCE[usize::from(inventory.settled.initialized())];
+        drop(tokio::time::timeout(patience, futures::future::join_all(listing)).await);
         // Only the first time counts.
         inventory.settled.set(()).ok();
         self.listeners.iter().for_each(|listener| listener.kinds_changed());
@@ -135,12 +151,13 @@ impl Follower {
         Some(Cached { dependents: informer.index("owner", owners), informer })
     }
 
-    fn subscribe(&self, api: ApiResource, informer: &Informer<Metadata>) -> Subscription {
-        let (listeners, outdated) = (self.listeners.clone(), self.outdated.clone());
+    fn subscribe(&self, api: ApiResource, informer: &Informer<Metadata>, inventory: &Inventory) -> Subscription {
+        let (listeners, outdated, changes) = (self.listeners.clone(), self.outdated.clone(), inventory.changes.clone());
         let defines_kinds = [DEFINITIONS, API_SERVICES].contains(&api.gvr.to_string().as_str());
         informer.subscribe(move |event| {
             listeners.iter().for_each(|listener| listener.object_changed(&api, &event));
             if defines_kinds {
+                changes.fetch_add(1, Ordering::SeqCst);
                 outdated.add(());
             }
         })

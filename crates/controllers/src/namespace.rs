@@ -25,7 +25,8 @@ pub fn start(engine: &mut Engine, inventory: &Inventory) -> Arc<dyn Listener> {
         let Some(namespace) = namespaces.lister().get(key).filter(|it| it.is_deleting()) else {
             return Plan::default();
         };
-        let kinds = inventory.kinds();
+        // Objects of a kind that is not known yet would be left behind.
+        let Some(kinds) = inventory.current_kinds() else { return Plan::default() };
         let deletable =
             kinds.all.iter().filter(|it| it.api.namespaced && it.api.supports("list") && it.api.supports("delete"));
         let contents = deletable.map(|kind| Content {

@@ -98,7 +98,7 @@ pub(crate) struct Limits {
     pub all_of: Vec<Node>,
     pub any_of: Vec<Node>,
     pub one_of: Vec<Node>,
-    pub not: Option<Node>,
+    pub not: Option<Box<Node>>,
 }
 
 #[derive(Clone, Copy)]
@@ -187,7 +187,7 @@ impl Limits {
                 "allOf" => limits.all_of = nodes(),
                 "anyOf" => limits.any_of = nodes(),
                 "oneOf" => limits.one_of = nodes(),
-                "not" => limits.not = Some(Node::read(value, patterns)),
+                "not" => limits.not = Some(Box::new(Node::read(value, patterns))),
                 "pattern" => limits.pattern = patterns.add(value.text("")),
                 _ if is_new => found = None,
                 _ => {}

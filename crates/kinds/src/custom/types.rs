@@ -17,7 +17,7 @@ pub(super) fn build(root: &mut Node) -> Schema {
         types.add(Form::Custom(Box::new(def)))
     };
     let (text, undescribed) = (open(Shape::String, false), open(Shape::Struct, true));
-    let mut builder = Builder { types, any, metadata, text, undescribed };
+    let mut builder = Builder { types, any, metadata, text, undescribed, leaves: Vec::new() };
     builder.add(root, true, false);
     builder.types
 }
@@ -29,7 +29,12 @@ struct Builder {
     text: TypeId,
     /// A value that is kept, while the members of any object in it are not.
     undescribed: TypeId,
+    /// Most nodes have none below them, and share a few types.
+    leaves: Vec<(Leaf, TypeId)>,
 }
+
+/// All that tells the types of such nodes apart.
+type Leaf = (Shape, Option<TypeId>, [bool; 4]);
 
 impl Builder {
     /// To apply, though not to pruning, every object below one that preserves unknown fields `is_open`.
@@ -58,6 +63,7 @@ impl Builder {
             keys: node.list_keys.iter().map(|key| key.to_string().into()).collect(),
             wrapped: false,
         });
+        let is_leaf = fields.is_empty() && list.is_none();
         let def = CustomDef {
             shape: match node.sort {
                 Sort::Any if list.is_some() => Shape::List,
@@ -75,7 +81,14 @@ impl Builder {
             is_resource: node.is_resource,
             keeps_null: node.nullable || node.default.is_some(),
         };
-        *node.ty.insert(self.types.add(Form::Custom(Box::new(def))))
+        let leaf = (def.shape, others, [def.is_untyped, def.preserves_unknown, def.keeps_null, node.is_atomic]);
+        if let Some((_, id)) = self.leaves.iter().find(|(known, _)| is_leaf && *known == leaf) {
+            return *node.ty.insert(*id);
+        }
+        let id = self.types.add(Form::Custom(Box::new(def)));
+        // Maps of different values would make the list as long as the schema.
+        self.leaves.extend((is_leaf && node.additional.is_none()).then_some((leaf, id)));
+        *node.ty.insert(id)
     }
 
     /// Puts the three fields of a resource first, with their usual types.

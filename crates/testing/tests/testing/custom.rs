@@ -1,5 +1,7 @@
 //! The controllers that span all kinds also cover those that are defined while they run.
 
+use std::time::Duration;
+
 use coracle_client::{DeleteOptions, DynamicObject, GroupVersionResource, ResourceClient};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, ResourceQuota};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -66,4 +68,19 @@ async fn a_quota_counts_custom_objects() {
     widgets.delete("a", &DeleteOptions::default()).await.unwrap();
     settle().await;
     widgets.create(&widget("name: b")).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_namespace_leaves_no_object_of_a_kind_that_was_defined_a_moment_ago() {
+    let (story, moment) = (Story::with_nodes(&[]).await, Duration::from_millis(5));
+    story.add::<Namespace>("metadata: {name: team}").await;
+    settle().await;
+    for definition in [&DEFINITION.replace("idget", "heel"), DEFINITION] {
+        story.add::<CustomResourceDefinition>(definition).await;
+        tokio::time::sleep(moment).await;
+    }
+    widgets(&story, "team").create(&widget("name: a")).await.unwrap();
+    story.delete::<Namespace>("team").await;
+    assert!(story.get::<Namespace>("team").await.is_null());
+    assert!(widgets(&story, "team").try_get("a").await.unwrap().is_none());
 }
