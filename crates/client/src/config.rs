@@ -125,11 +125,9 @@ impl Config {
 
     /// The certificate authorities that are trusted in place of the system's, if any.
     pub fn authorities_pem(&self) -> Option<String> {
-        let block = |der: &Vec<u8>| {
-            let lines: String = der.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
-            format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
-        };
-        Some(self.cluster.root_cert.as_ref().filter(|all| !all.is_empty())?.iter().map(block).collect())
+        let all = self.cluster.root_cert.as_ref().filter(|all| !all.is_empty())?;
+        let plain = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+        Some(all.iter().map(|der| pem::encode_config(&pem::Pem::new("CERTIFICATE", &der[..]), plain)).collect())
     }
 
     /// Authenticates with a client certificate and its key, both in PEM.

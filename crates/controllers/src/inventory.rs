@@ -71,9 +71,9 @@ impl Inventory {
         self.kinds.read().clone()
     }
 
-    /// `None` while a definition has changed that they may not show yet. Listeners hear when that is over.
-    pub fn current_kinds(&self) -> Option<Arc<Kinds>> {
-        Some(self.kinds()).filter(|kinds| kinds.changes == self.changes.load(Ordering::SeqCst))
+    /// Not while a definition has changed that `kinds` may not show. Listeners hear when there are newer ones.
+    pub fn is_current(&self, kinds: &Kinds) -> bool {
+        kinds.changes == self.changes.load(Ordering::SeqCst)
     }
 
     pub fn cache(&self, resource: &GroupVersionResource) -> Option<Arc<dyn Cache>> {

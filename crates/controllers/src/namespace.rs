@@ -25,8 +25,7 @@ pub fn start(engine: &mut Engine, inventory: &Inventory) -> Arc<dyn Listener> {
         let Some(namespace) = namespaces.lister().get(key).filter(|it| it.is_deleting()) else {
             return Plan::default();
         };
-        // Objects of a kind that is not known yet would be left behind.
-        let Some(kinds) = inventory.current_kinds() else { return Plan::default() };
+        let kinds = inventory.kinds();
         let deletable =
             kinds.all.iter().filter(|it| it.api.namespaced && it.api.supports("list") && it.api.supports("delete"));
         let contents = deletable.map(|kind| Content {
@@ -34,7 +33,12 @@ pub fn start(engine: &mut Engine, inventory: &Inventory) -> Arc<dyn Listener> {
             objects: (kind.cached.as_ref().filter(|cached| cached.informer.has_synced()))
                 .map(|cached| cached.informer.lister().list(key.name())),
         });
-        plan(&namespace, &contents.collect::<Vec<_>>(), &kinds.unavailable, context)
+        let contents = Vec::from_iter(contents);
+        // Objects of a kind that is not known yet would be left behind.
+        if !inventory.is_current(&kinds) && contents.iter().all(|content| content.cached().is_empty()) {
+            return Plan::default();
+        }
+        plan(&namespace, &contents, &kinds.unavailable, context)
     });
     Arc::new(listener)
 }

@@ -1,17 +1,21 @@
 //! `coracle run`: one part alone, for whichever API server a kubeconfig names.
 
 use std::net::Ipv4Addr;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
-use coracle_client::{Clientset, Config, Key, Object};
+use coracle_client::{Clientset, Config, Informer, Key, Object};
 use coracle_tls::{Authority, Leaf, ServerConfig, Subject};
+use futures::FutureExt;
 use ipnet::Ipv4Net;
 use jiff::SignedDuration;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, Service};
+use tokio::task::JoinSet;
 
 use crate::address;
 use crate::cli::{self, Machine};
@@ -21,7 +25,7 @@ use crate::parts::{Api, Optional, Part, Wiring, controllers, network, node, sche
 use crate::settings::{self, Settings};
 use crate::terms::Terms;
 
-/// All but these are another program's business in a cluster that is put together from parts.
+/// What runs with a node. In a cluster that is put together from parts, the others are other programs' business.
 const BESIDE_THE_NODE: [Optional; 2] = [Optional::PodNetwork, Optional::NetworkPolicy];
 
 #[derive(Subcommand)]
@@ -160,9 +164,16 @@ async fn start_proxy(Proxy { cluster, pods, node_name, bind_address }: &Proxy) -
     coracle_network::preflight()?;
     let name = settings::node_name(None, node_name.clone(), coracle_node::host_name())?;
     let api = cluster.connect("kube-proxy")?;
-    pods.check(&api, &name).await?;
-    let part = coracle_network::start_proxy(&name, *bind_address, pods.pod_cidr, &api.informers).await?;
-    Ok(running(format!("as the proxy of {name}"), part))
+    let (node, guard) = pods.guard(&api, &name).await?;
+    if node.is_none() {
+        tracing::warn!("there is no node {name} yet, so no endpoint counts as local; is --node-name right?");
+    }
+    // Such a name belongs to the network namespace, as the rules do, and is freed however the process ends.
+    let claim = SocketAddr::from_abstract_name("coracle-proxy").and_then(|name| UnixDatagram::bind_addr(&name));
+    let claim = claim.context("another `coracle run proxy` seems to run on this machine")?;
+    let mut part = coracle_network::start_proxy(&name, *bind_address, pods.pod_cidr, &api.informers).await?;
+    part.1.spawn(std::future::pending::<()>().map(move |()| drop(claim)));
+    Ok(Running { greeting: format!("as the proxy of {name}"), parts: vec![part, guard], node: None, outdated: None })
 }
 
 async fn start_node(flags: &NodeFlags, data: &mut DataDir) -> Result<Running> {
@@ -174,7 +185,7 @@ async fn start_node(flags: &NodeFlags, data: &mut DataDir) -> Result<Running> {
     let name = settings::node_name(recorded, machine.node_name.clone(), coracle_node::host_name())?;
     let claim = node::Claim::new(machine, name.clone(), "run the node on another machine")?;
     let (api, authority) = (cluster.connect("kubelet")?, cluster.authority()?);
-    pods.check(&api, &name).await?;
+    let (_, guard) = pods.guard(&api, &name).await?;
 
     let all = <Optional as clap::ValueEnum>::value_variants().iter().copied();
     let terms = Terms {
@@ -205,37 +216,48 @@ async fn start_node(flags: &NodeFlags, data: &mut DataDir) -> Result<Running> {
     let warming = claim.warm_up(&terms);
     let wiring = Wiring { api: api.clone(), is_server: false, machine: machine.clone(), terms, address };
     let (node, mut parts) = node::start(&wiring, warming, tls).await?;
-    pods.check(&api, &name).await?;
-    parts.push(following);
+    parts.extend([following, guard]);
     Ok(Running { greeting: format!("as the node {name}"), parts, node: Some(node), outdated: None })
 }
 
 impl Pods {
-    /// With a wrong range, pods would run and their packets would go astray.
-    async fn check(&self, api: &Api, node: &str) -> Result<()> {
-        let spec = fetch::<Node>(api, "", node).await?.and_then(|node| node.spec.clone()).unwrap_or_default();
-        let mut ranges = spec.pod_cidr.iter().chain(spec.pod_cidrs.iter().flatten());
-        let Some(own) = ranges.find_map(|range| range.parse::<Ipv4Net>().ok()) else { return Ok(()) };
-        ensure!(
-            self.pod_cidr.contains(&own),
-            "the node {node} has the pod range {own}, which is outside {}; give the cluster's range as --pod-cidr",
-            self.pod_cidr
-        );
-        Ok(())
+    /// With a wrong range, pods would run and their packets would go astray. Returns the node if it is there, and a part that
+    /// fails if it is given such a range later.
+    async fn guard(&self, api: &Api, name: &str) -> Result<(Option<Arc<Node>>, Part)> {
+        let (whole, key) = (self.pod_cidr, Key::new("", name));
+        let fault = move |node: Option<&Node>| {
+            let (name, spec) = (node?.metadata.name.as_ref()?, node?.spec.as_ref()?);
+            let mut ranges = spec.pod_cidr.iter().chain(spec.pod_cidrs.iter().flatten());
+            let own = ranges.find_map(|range| range.parse::<Ipv4Net>().ok()).filter(|own| !whole.contains(own))?;
+            Some(format!(
+                "the node {name} has the pod range {own}, which is outside {whole}; give the cluster's range as --pod-cidr"
+            ))
+        };
+        let informer = follow::<Node>(api, &key).await?;
+        let node = informer.lister().get(&key);
+        if let Some(fault) = fault(node.as_deref()) {
+            bail!(fault);
+        }
+        let task = async move {
+            let node = informer.wait_until(&key, |node| fault(node).is_some()).await;
+            tracing::error!("{}", fault(node.as_deref()).unwrap_or_default());
+        };
+        Ok((node, ("check of the pod range", JoinSet::from_iter([task]))))
     }
 }
 
 /// Where clusters have their name server by custom. The API server has the first.
 async fn tenth_cluster_ip(api: &Api) -> Result<Ipv4Addr> {
-    let service = fetch::<Service>(api, "default", "kubernetes").await?;
+    let key = Key::new("default", "kubernetes");
+    let service = follow::<Service>(api, &key).await?.lister().get(&key);
     let first = service.and_then(|service| service.spec.as_ref()?.cluster_ip.as_ref()?.parse::<Ipv4Addr>().ok());
     let tenth = first.and_then(|first| first.to_bits().checked_add(9)).map(Ipv4Addr::from_bits);
     tenth.context("the Service default/kubernetes has no IPv4 address; give --cluster-dns")
 }
 
 /// Unlike a get, this waits for a server that is away.
-async fn fetch<K: Object<DynamicType = ()>>(api: &Api, namespace: &str, name: &str) -> Result<Option<Arc<K>>> {
-    let informer = api.informers.namespace(namespace).fields(&format!("metadata.name={name}")).informer::<K>();
+async fn follow<K: Object<DynamicType = ()>>(api: &Api, key: &Key) -> Result<Informer<K>> {
+    let informer = api.informers.namespace(key.namespace()).fields(&format!("metadata.name={}", key.name())).informer();
     informer.wait_for_sync().await?;
-    Ok(informer.lister().get(&Key::new(namespace, name)))
+    Ok(informer)
 }

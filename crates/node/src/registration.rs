@@ -114,7 +114,7 @@ impl Registration {
                 return Ok(Arc::new(patched.unwrap_or(present)));
             }
             match nodes.create(&node).await {
-                Err(error) if error.is_already_exists() => continue,
+                Err(error) if error.is_already_exists() => {}
                 Err(error) if error.is_transient() => tracing::warn!("{}", self.failed(error)),
                 created => return created.map(Arc::new).map_err(|error| self.failed(error)),
             }

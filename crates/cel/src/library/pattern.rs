@@ -8,10 +8,10 @@ use std::{
 };
 
 use coracle_api::excerpt;
-use regex_automata::meta::Regex;
+use regex_automata::{Input, meta::Regex};
 use regex_syntax::{
     ParserBuilder,
-    hir::{Class, Hir, HirKind},
+    hir::{Class, Hir, HirKind, Look},
 };
 
 const MAX_REPEAT: u32 = 1000;
@@ -33,15 +33,17 @@ pub struct Pattern {
 impl Pattern {
     pub fn new(text: &Arc<str>) -> Result<Self, String> {
         let (tree, effort) = parse(text, false)?;
-        let (states, width) = (states(&tree, true).max(effort), states(&tree, false));
+        let (states, width) = (states(&tree, true).max(effort), width(&tree));
         if states > MAX_STATES {
             return Err(refusal(text, too_large()));
         }
         Ok(Self { text: text.clone(), states, width, overshoots: overshoots(&tree, false), compiled: OnceLock::new() })
     }
 
+    /// The search's memory is let go afterwards, since a schema may have thousands of patterns that each could keep a megabyte.
     pub fn is_match(&self, text: &str) -> bool {
-        self.regex().is_ok_and(|regex| regex.is_match(text))
+        let input = Input::new(text).earliest(true);
+        self.regex().is_ok_and(|regex| regex.search_half_with(&mut regex.create_cache(), &input).is_some())
     }
 
     pub(super) fn regex(&self) -> Result<&Regex, String> {
@@ -94,6 +96,19 @@ fn states(tree: &Hir, counts_ranges: bool) -> u64 {
     };
     u64::from(copies(tree))
         * (own as u64 + tree.kind().subs().iter().map(|sub| states(sub, counts_ranges)).sum::<u64>())
+}
+
+/// In a pattern such as `^a[b-z]{0,1000}` the repetition begins at one place only, so one of its copies is active at a time.
+fn width(tree: &Hir) -> u64 {
+    let is_class = |part: &Hir| matches!(part.kind(), HirKind::Class(_));
+    let pinned = match tree.kind() {
+        HirKind::Concat(parts) if *parts[0].kind() == HirKind::Look(Look::Start) => {
+            parts[1..].iter().find(|part| !is_class(part) && !matches!(part.kind(), HirKind::Literal(_)))
+        }
+        _ => None,
+    };
+    let pinned = pinned.filter(|part| matches!(part.kind(), HirKind::Repetition(it) if is_class(&it.sub)));
+    states(tree, false) - pinned.map_or(0, |part| u64::from(copies(part)) - 1)
 }
 
 fn overshoots(tree: &Hir, is_followed: bool) -> bool {
@@ -297,5 +312,17 @@ impl<'a> Speller<'a> {
             _ if c.is_ascii() && !c.is_ascii_alphanumeric() => Some(c),
             _ => "afnrtv".find(c).map(|index| char::from(b"\x07\x0c\n\r\t\x0b"[index])),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repetition_counts_once_only_where_it_can_begin_at_one_place() {
+        let is_narrow = |text: &str| Pattern::new(&text.into()).unwrap().width < 10;
+        assert!(["^[a-z]{0,1000}$", "^x[0-9][a-z]{1,999}"].into_iter().all(is_narrow));
+        assert!(!["[a-z]{0,1000}$", "^a*[a-z]{999}", "(?m)^[^x]{999}", "^(a|ab){300}"].into_iter().any(is_narrow));
     }
 }

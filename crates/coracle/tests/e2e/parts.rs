@@ -1,5 +1,7 @@
 //! Parts that are left out, and parts that run in processes of their own.
 
+use serde_json::json;
+
 use crate::cluster::{Cluster, to_host};
 use crate::host::{Background, Host, assert_says};
 
@@ -39,7 +41,20 @@ fn five_processes_are_one_cluster() {
     cluster.await_replies("", &address, &pods, &to_host("v1"));
     let elsewhere = "coracle run proxy --kubeconfig $KUBECONFIG --pod-cidr 10.50.0.0/16";
     assert_says(&cluster.refused(elsewhere), &["10.244.0.0/24", "--pod-cidr"]);
+    assert_says(&cluster.refused("coracle run proxy --kubeconfig $KUBECONFIG"), &["another `coracle run proxy`"]);
     assert_says(&cluster.refused("coracle run scheduler --kubeconfig /missing"), &["/missing"]);
+}
+
+#[test]
+fn a_part_ends_when_its_node_is_later_given_a_range_outside_its_own() {
+    let mut cluster = Cluster::on(Host::new());
+    cluster.start("--no-node --disable controllers");
+    let (mut proxy, _) = run(&cluster, "proxy");
+    cluster.create(
+        &json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "e2e"}, "spec": {"podCIDR": "10.50.0.0/24"}}),
+    );
+    assert_eq!(proxy.child.wait().unwrap().code(), Some(1));
+    assert_says(&cluster.run("cat /var/log/coracle.log"), &["there is no node e2e yet", "10.50.0.0/24", "--pod-cidr"]);
 }
 
 #[test]

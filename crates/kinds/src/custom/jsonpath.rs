@@ -135,9 +135,10 @@ fn children(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(|map| map.values()))
 }
 
-fn descend<'a>(value: &'a Value, found: &mut Vec<&'a Value>) {
+fn descend<'a>(value: &'a Value, found: &mut Vec<&'a Value>, budget: &mut usize) -> Option<()> {
+    *budget = budget.checked_sub(1)?;
     found.extend(children(value).next().map(|_| value));
-    children(value).for_each(|child| descend(child, found));
+    children(value).try_for_each(|child| descend(child, found, budget))
 }
 
 fn take<'a>(step: &'a Step, value: &'a Value, found: &mut Vec<&'a Value>, budget: &mut usize) -> Option<()> {
@@ -146,7 +147,7 @@ fn take<'a>(step: &'a Step, value: &'a Value, found: &mut Vec<&'a Value>, budget
     match step {
         Step::Field(name) => found.extend(value.get(name)),
         Step::All => found.extend(children(value)),
-        Step::Descend => descend(value, found),
+        Step::Descend => descend(value, found, budget)?,
         Step::Index(_) | Step::Slice(..) if value.is_null() => {}
         Step::Index(index) => found.push(value.get(place(*index, value.as_array()?)?)?),
         Step::Slice(start, end, stride) => {
@@ -190,5 +191,19 @@ fn compare(left: &Value, right: &Value) -> Option<Ordering> {
         (Value::Bool(a), Value::Bool(b)) => Some(a.cmp(b)),
         (Value::Number(a), Value::Number(b)) if a.is_f64() && b.is_f64() => a.as_f64().partial_cmp(&b.as_f64()),
         _ => Some(left.as_i64()?.cmp(&right.as_i64()?)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_descent_pays_for_the_leaves_that_it_passes() {
+        let path = JsonPath::parse(".spec..x").unwrap();
+        let finds = |leaves: usize| path.first(&json!({"spec": {"a": vec![0; leaves], "x": 1}})).is_some();
+        assert!(finds(10) && !finds(MAX_VISITS));
     }
 }

@@ -246,7 +246,8 @@ impl Validator {
         let limits = rules.limits();
         let per_byte =
             limits.pattern.as_ref().map_or(0, |(_, pattern)| pattern.width as usize) + limits.format.map_or(0, |_| 10);
-        if !self.spend(text.len().saturating_mul(per_byte + 1)) {
+        let setup = limits.pattern.as_ref().map_or(0, |(_, pattern)| 100 + pattern.states as usize / 8);
+        if !self.spend(text.len().saturating_mul(per_byte + 1).saturating_add(setup)) {
             return 0;
         }
         let length = text.chars().count() as i64;
