@@ -264,3 +264,46 @@ async fn a_definition_is_not_written_again_for_each_object_that_is_let_go() {
     }
     assert_eq!(api.get(DEFINITION).await.ok(), waiting);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_field_selector_reads_the_version_that_is_asked_for() {
+    let (api, _) = with_conversion(|_| {}).await;
+    let mut definition = api.get(DEFINITION).await.ok();
+    definition["spec"]["versions"][1]["selectableFields"] = json!([{"jsonPath": ".spec.width"}]);
+    api.put(DEFINITION, &definition).await.ok();
+    let (selector, events) = ("fieldSelector=spec.width=2", api.watch(WIDGETS_V2, "fieldSelector=spec.width=2").await);
+    for (name, size) in [("a", 1), ("b", 2), ("c", 2)] {
+        api.post(WIDGETS, &widget(name, size)).await.ok();
+    }
+    api.merge(&format!("{WIDGETS}/c"), "spec: {size: 3}").await.ok();
+    assert_eq!(api.get(&format!("{WIDGETS}?{selector}")).await.code, 400);
+    assert_eq!(names(&api.delete(&format!("{WIDGETS_V2}?{selector}")).await.ok()), ["b"]);
+    assert_eq!(events.rest().await, ["ADDED b", "ADDED c", "DELETED c", "DELETED b"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_strict_apply_names_unknown_and_repeated_fields_and_takes_what_the_schema_preserves() {
+    let api = Api::start().await;
+    let open = "x-kubernetes-preserve-unknown-fields: true, type: object";
+    let properties = format!("{{free: {{{open}}}, template: {{{open}, x-kubernetes-embedded-resource: true}}}}");
+    define(&api, &definition("widgets", "Widget", &[version_with("v1", &properties)])).await;
+    for (metadata, spec, complaint) in [
+        ("", "free: {any: 1}", ""),
+        ("", "odd: 1", ".spec.odd: field not declared in schema"),
+        ("odd: 1", "", ".metadata.odd: field not declared in schema"),
+        (
+            "",
+            "template: {apiVersion: v1, kind: A, metadata: {odd: 1}}",
+            ".spec.template.metadata.odd: field not declared",
+        ),
+        ("", "free: {a: 1, a: 2}", "duplicate field \"spec.free.a\""),
+    ] {
+        let body = format!(
+            "{{apiVersion: example.com/v1, kind: Widget, metadata: {{name: a, {metadata}}}, spec: {{{spec}}}}}"
+        );
+        let line = format!("PATCH {WIDGETS}/a?fieldManager=m&fieldValidation=Strict");
+        let answer = api.send(&line, &[("content-type", "application/apply-patch+yaml")], body).await.json();
+        let message = answer["message"].as_str().unwrap_or_default();
+        assert!(message.contains(complaint) && message.is_empty() == complaint.is_empty(), "{answer}");
+    }
+}
