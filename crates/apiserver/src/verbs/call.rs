@@ -49,6 +49,8 @@ pub struct Options<'a> {
     /// Whether the caller chose the manager, which otherwise comes from its User-Agent.
     pub names_manager: bool,
     pub validation: &'a str,
+    /// Set for an apply: whether it takes over what others own.
+    pub force: Option<bool>,
     /// It is not put to webhooks and policies.
     pub is_exempt: bool,
 }
@@ -83,7 +85,13 @@ impl<'a> Options<'a> {
             let program = agent.split(['/', '\t']).next().filter(|name| !name.is_empty()).unwrap_or("unknown");
             manager = &program[..program.len().min(MAX_MANAGER_BYTES)];
         }
-        Ok(Self { dry_run: query.all("dryRun").next().is_some(), manager, names_manager, validation, is_exempt: false })
+        Ok(Self {
+            dry_run: query.all("dryRun").next().is_some(),
+            manager,
+            names_manager,
+            validation,
+            ..Self::default()
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 mod call;
 pub mod delete;
 mod filter;
+mod ownership;
 pub mod patch;
 pub mod read;
 pub mod watch;

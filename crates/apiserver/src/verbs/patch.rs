@@ -8,8 +8,8 @@ use coracle_patch::{JsonPatch, merge_patch, strategic_patch};
 use http::HeaderMap;
 use serde_json::Value;
 
-use super::Call;
 use super::write::{self, Written};
+use super::{Call, Options};
 use crate::catalog::Served;
 use crate::error::Error;
 use crate::http::body;
@@ -111,6 +111,7 @@ pub async fn patch(call: &Call<'_>, patch: Patch) -> Result<Written, Error> {
             .await
         }
         Patch::Apply { config, force } => {
+            let call = &Call { options: Options { force: Some(force), ..call.options }, ..*call };
             write::modify(call, call.part.is_none(), &|live| {
                 let mut new = call.manager(&metadata::stamp(call.now())).apply(live, &config, force)?;
                 json::normalize(call.served.ty(), &mut new).map_err(Error::bad_request)?;

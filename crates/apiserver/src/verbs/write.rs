@@ -10,9 +10,10 @@ use coracle_store::Change;
 use http::StatusCode;
 use serde_json::{Map, Value, json};
 
-use super::Call;
+use super::{Call, ownership};
 use crate::access::{self, Intent};
 use crate::cache::Document;
+use crate::catalog::Served;
 use crate::error::Error;
 use crate::{admission, metadata};
 
@@ -166,7 +167,10 @@ pub async fn modify(call: &Call<'_>, may_create: bool, edit: &Edit<'_>) -> Resul
             access::authorize(&call.server.cache, call.caller, &intent)?;
         }
         let live = old.as_ref().map(|old| &old.value);
-        let mut new = edit(live)?;
+        let mut new = match live.map(|live| (live, ownership::other_versions(call, live))) {
+            Some((live, others)) if !others.is_empty() => Box::pin(edit_across(call, &others, live, edit)).await?,
+            _ => edit(live)?,
+        };
         check_name(call, &new)?;
         let uid = metadata::text(&new, "uid");
         if old.is_none() && !uid.is_empty() {
@@ -193,6 +197,11 @@ pub async fn modify(call: &Call<'_>, may_create: bool, edit: &Edit<'_>) -> Resul
             return Ok((if old.is_some() { StatusCode::OK } else { StatusCode::CREATED }, document));
         }
     }
+}
+
+async fn edit_across(call: &Call<'_>, others: &[Arc<Served>], live: &Value, edit: &Edit<'_>) -> Result<Value, Error> {
+    let mut new = edit(Some(ownership::recall(call, others, live).await.as_ref().unwrap_or(live)))?;
+    ownership::dispossess(call, others, live, &mut new).await.map(|()| new)
 }
 
 /// Takes `new` from what the caller sent to what admission and the server make of it.

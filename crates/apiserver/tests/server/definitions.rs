@@ -307,3 +307,25 @@ async fn a_strict_apply_names_unknown_and_repeated_fields_and_takes_what_the_sch
         assert!(message.contains(complaint) && message.is_empty() == complaint.is_empty(), "{answer}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_field_keeps_its_owner_under_the_name_that_another_version_gives_it() {
+    let (api, _) = with_conversion(|_| {}).await;
+    let (v1, v2) = (format!("{WIDGETS}/a"), format!("{WIDGETS_V2}/a"));
+    let in_v2 =
+        |spec| json!({"apiVersion": "example.com/v2", "kind": "Widget", "metadata": {"name": "a"}, "spec": yaml(spec)});
+    let managers = |object: Value| {
+        Value::from_iter(object["metadata"]["managedFields"].as_array().unwrap().iter().map(|it| it["manager"].clone()))
+    };
+    api.apply(&v1, "one", &widget("a", 1)).await.ok();
+    let conflict = api.apply(&v2, "two", &in_v2("width: 2")).await.json();
+    assert_eq!(conflict["message"], "Apply failed with 1 conflict: conflict with \"one\": .spec.size");
+    assert_eq!(api.apply(&v2, "one", &in_v2("{}")).await.ok()["spec"], json!({}));
+
+    api.apply(&v1, "one", &widget("a", 1)).await.ok();
+    assert_eq!(managers(api.apply(&v2, "two&force=true", &in_v2("width: 2")).await.ok()), json!(["two"]));
+    assert_eq!(
+        managers(api.merge(&format!("{v1}?fieldManager=three"), "spec: {size: 3}").await.ok()),
+        json!(["three"])
+    );
+}

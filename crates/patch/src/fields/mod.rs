@@ -7,6 +7,7 @@ mod owners;
 mod set;
 #[cfg(test)]
 mod tests;
+mod versions;
 
 use coracle_api::schema::Type;
 use serde_json::{Value, json};
