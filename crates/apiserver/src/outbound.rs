@@ -13,10 +13,11 @@ use coracle_ambient::{Clock, Random};
 use coracle_api::{excerpt, json, scalar};
 use coracle_kinds::{Edit, Read};
 use coracle_tls::{Authority, Leaf, Pool, Subject, Trust};
-use futures::future::BoxFuture;
-use http::header::{ACCEPT, CONTENT_TYPE, HOST, USER_AGENT};
-use http::{Request, Response, Uri};
-use http_body_util::{BodyExt, Full};
+use futures::StreamExt;
+use futures::future::{self, BoxFuture};
+use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, HOST, TRANSFER_ENCODING, USER_AGENT};
+use http::{Request, Response, Uri, Version};
+use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -111,7 +112,7 @@ impl Outbound {
             None => {}
         }
         let response = peer.pool(self, named.host())?.request(request).await.map_err(causes)?;
-        Ok(response.map(|body| body.map_err(io::Error::other).boxed_unsync()))
+        Ok(framed(response.map(|body| body.map_err(io::Error::other).boxed_unsync())))
     }
 
     /// `reference` has a Service's namespace, name and port.
@@ -135,6 +136,17 @@ impl Outbound {
         let (address, _) = chosen.ok_or_else(|| fault("MissingEndpoints", "has no endpoints available"))?;
         Ok(Route::Socket(address.to_string()))
     }
+}
+
+/// An HTTP/1 body of no stated length ends when its server hangs up, which many do without TLS's goodbye.
+fn framed(response: Response<Body>) -> Response<Body> {
+    let states_its_end = [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|name| response.headers().contains_key(name));
+    if states_its_end || response.version() >= Version::HTTP_2 {
+        return response;
+    }
+    response.map(|body| {
+        StreamBody::new(BodyStream::new(body).take_while(|frame| future::ready(frame.is_ok()))).boxed_unsync()
+    })
 }
 
 /// Where a Service's port of this name is served, each with the name of the pod that is said to be there.
@@ -201,8 +213,7 @@ pub fn whole(bytes: impl Into<Bytes>) -> Body {
 /// The document in a successful answer.
 pub async fn read_json(response: Response<Body>, max_bytes: usize) -> Result<Value, String> {
     let ((head, mut body), mut bytes) = (response.into_parts(), Vec::new());
-    // Many servers end a body by hanging up without TLS's goodbye. If that cut it short, it does not parse.
-    while let Some(Ok(frame)) = body.frame().await {
+    while let Some(frame) = body.frame().await.transpose().map_err(causes)? {
         bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
         if bytes.len() > max_bytes {
             return Err(format!("its answer has more than {max_bytes} bytes"));
@@ -218,4 +229,25 @@ pub async fn read_json(response: Response<Body>, max_bytes: usize) -> Result<Val
 pub fn causes(error: impl std::error::Error) -> String {
     let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
     Vec::from_iter(chain.map(ToString::to_string)).join(": ")
+}
+
+#[cfg(test)]
+mod tests {
+    use hyper::body::Frame;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn hanging_up_ends_only_a_body_that_has_no_other_end() {
+        let read = async |head: http::response::Builder| {
+            let pieces = [Ok(Frame::data(Bytes::from("{}"))), Err(io::ErrorKind::UnexpectedEof.into())];
+            let body = StreamBody::new(futures::stream::iter(pieces)).boxed_unsync();
+            read_json(framed(head.body(body).unwrap()), 10).await
+        };
+        let cut_short = Err("unexpected end of file".into());
+        assert_eq!(read(Response::builder()).await, Ok(json!({})));
+        assert_eq!(read(Response::builder().header(CONTENT_LENGTH, 3)).await, cut_short);
+        assert_eq!(read(Response::builder().header(TRANSFER_ENCODING, "chunked")).await, cut_short);
+        assert_eq!(read(Response::builder().version(Version::HTTP_2)).await, cut_short);
+    }
 }
