@@ -63,13 +63,6 @@ impl Farewell {
     }
 }
 
-/// The pods that have been on this node, by their uids.
-fn residents(data_dir: &Path) -> Vec<String> {
-    let names = files::entries(files::pods_directory(data_dir)).filter_map(|it| Some(it.file_name()?.to_str()?.into()));
-    let is_uid = |name: &String| name.len() == 36 && name.bytes().all(|it| it.is_ascii_hexdigit() || it == b'-');
-    names.filter(is_uid).collect()
-}
-
 /// Gives each pod its hooks and its grace. The node must not be running, or it would start them again.
 pub async fn stop_pods(config: &RuntimeConfig) -> Result<(), Error> {
     let config = config.as_recorded().await;
@@ -81,7 +74,7 @@ pub async fn stop_pods(config: &RuntimeConfig) -> Result<(), Error> {
         Runtime::start(config.clone()).await?;
     }
     // Someone else's runtime may also have someone else's pods.
-    let (ours, mut leaving) = (residents(&config.data_dir), Vec::new());
+    let (ours, mut leaving) = (files::residents(&config.data_dir), Vec::new());
     for sandbox in cri.sandboxes(cri::Map::new()).await? {
         if let Some(pod) = sandbox.metadata.filter(|pod| config.cri_endpoint.is_none() || ours.contains(&pod.uid)) {
             leaving.push(Leaving::find(&cri, sandbox.id, pod.uid).await?);
@@ -138,7 +131,7 @@ pub async fn vacate(data_dir: &Path) -> Result<(), Error> {
         tracing::warn!("mounts of CSI drivers may be left: {error}");
     }
     let cgroups = Cgroups::new(Path::new(cgroup::MOUNT), false, Settings::new(&[].into(), &[].into()));
-    for uid in residents(data_dir) {
+    for uid in files::residents(data_dir) {
         cgroups.remove(&uid).map_err(at(cgroup::MOUNT))?;
         let pod = files::pods_directory(data_dir).join(uid);
         pod.canonicalize().and_then(|pod| volume::detach_below(&pod)).map_err(at(&pod))?;
@@ -157,7 +150,7 @@ pub fn volumes(data_dir: &Path) -> Vec<PathBuf> {
 /// After [`vacate`]: removes the node's images, its pods' files and logs, and its volumes. It goes by names, because
 /// any of the folders may be a disk of its own, or have been there before.
 pub fn erase(data_dir: &Path) -> Result<(), Error> {
-    for uid in residents(data_dir) {
+    for uid in files::residents(data_dir) {
         let mut pod = Pod::default();
         pod.metadata.uid = Some(uid);
         Files::new(data_dir, &pod).remove()?;

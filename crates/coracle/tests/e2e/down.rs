@@ -16,6 +16,8 @@ fn cluster() -> (Cluster, String) {
     cluster.run("for disk in /var/lib/coracle/{pods,volumes}; do mkdir -p $disk; mount -t tmpfs tmpfs $disk; done");
     let before =
         cluster.run(&format!("iptables -P FORWARD DROP; sysctl -qw net.ipv6.conf.all.disable_ipv6=1 || true; {HOST}"));
+    // Before the start, at which the node looks for what pods have left.
+    cluster.run("mkdir /var/lib/coracle/pods/mine");
     cluster.start("");
     cluster.import("hello:v1");
     let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
@@ -56,7 +58,7 @@ fn down_gives_pods_their_hooks_and_grace_whether_or_not_coracle_runs_and_up_brin
 #[test]
 fn reset_asks_first_and_removes_only_what_is_coracles() {
     let (cluster, before) = cluster();
-    cluster.run("cd /var/lib/coracle; mkdir {.,containerd,pods,server,volumes}/mine /var/log/pods/other_pod_1");
+    cluster.run("cd /var/lib/coracle; mkdir {.,containerd,server,volumes}/mine /var/log/pods/other_pod_1");
     cluster.run("echo '{' | tee /var/lib/coracle/{settings,mounts}.json");
     for answer in ["", "no\n"] {
         let refused = cluster.attempt("coracle reset", answer);

@@ -32,6 +32,13 @@ pub fn pods_directory(data_dir: &Path) -> PathBuf {
     data_dir.join("pods")
 }
 
+/// The pods that have been on this node, by their uids. Whatever else is among them is somebody else's.
+pub fn residents(data_dir: &Path) -> Vec<String> {
+    let names = entries(pods_directory(data_dir)).filter_map(|it| Some(it.file_name()?.to_str()?.into()));
+    let is_uid = |name: &String| name.len() == 36 && name.bytes().all(|it| it.is_ascii_hexdigit() || it == b'-');
+    names.filter(is_uid).collect()
+}
+
 /// A run's log, within its pod's logs.
 pub fn log_name(container: &str, attempt: u32) -> String {
     format!("{container}/{attempt}.log")

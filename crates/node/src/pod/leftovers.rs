@@ -25,9 +25,8 @@ pub fn watch(runtime: &Runtime) -> impl Stream<Item = Pod> {
 
 async fn find(runtime: &Runtime) -> cri::Result<Vec<Pod>> {
     let sandboxes = runtime.cri.sandboxes(cri::Map::new()).await?;
-    let directories = files::entries(files::pods_directory(&runtime.config.data_dir));
-    let directories = directories.chain(files::entries(volume::IN_MEMORY));
-    let on_disk = directories.filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()));
+    let in_memory = files::entries(volume::IN_MEMORY).filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()));
+    let on_disk = files::residents(&runtime.config.data_dir).into_iter().chain(in_memory);
     let on_disk = on_disk.map(|uid| cri::PodSandboxMetadata { uid, ..Default::default() });
     let found = on_disk.chain(sandboxes.into_iter().filter_map(|sandbox| sandbox.metadata));
     // A uid names a directory to remove, and a sandbox that was made by hand may have any.
