@@ -87,7 +87,7 @@ fn node(number: u32) -> Value {
     })
 }
 
-fn deployment((number, replicas): (usize, u32), rules: Rules) -> Value {
+pub fn deployment((number, replicas): (usize, u32), rules: Rules) -> Value {
     let labels = json!({"app": format!("d{number}")});
     let selector = json!({"matchLabels": labels});
     let mut spec = rules(selector.clone());

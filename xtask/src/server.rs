@@ -20,9 +20,13 @@ pub struct Server {
 
 impl Server {
     pub fn start(coracle: &Path) -> Result<Self> {
+        Self::with_flags(coracle, &[])
+    }
+
+    pub fn with_flags(coracle: &Path, flags: &[String]) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         let mut command = Command::new(coracle);
-        command.args(["up", "--no-node", "--port=0", "--log-level=warn", "--data-dir"]).arg(folder.path());
+        command.args(["up", "--no-node", "--port=0", "--log-level=warn", "--data-dir"]).arg(folder.path()).args(flags);
         let (process, url, client) = launch(command.stdout(Stdio::piped()), folder.path())?;
         Ok(Self { command, process, url, client, folder })
     }
@@ -51,8 +55,18 @@ fn launch(command: &mut Command, folder: &Path) -> Result<(Child, String, RestCl
 
 /// A process's proportional set size, in MiB.
 pub fn memory(pid: u32) -> Result<f64> {
-    let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
-    let line = rollup.lines().find_map(|line| line.strip_prefix("Pss:")).context("no Pss")?;
+    mebibytes(pid, "smaps_rollup", "Pss:")
+}
+
+/// The largest that a process's resident set has been, in MiB.
+pub fn peak_memory(pid: u32) -> Result<f64> {
+    mebibytes(pid, "status", "VmHWM:")
+}
+
+fn mebibytes(pid: u32, file: &str, field: &str) -> Result<f64> {
+    let text = fs::read_to_string(format!("/proc/{pid}/{file}"))?;
+    let line =
+        text.lines().find_map(|line| line.strip_prefix(field)).with_context(|| format!("no {field} in {file}"))?;
     Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
 }
 

@@ -3,10 +3,20 @@
 //! The scheduler, the DaemonSet controller and the node must agree on this, or a pod is placed and then thrown out.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 
 use k8s_openapi::api::core::v1::{Node, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, PodSpec, Taint};
 
 use crate::pod;
+
+/// The key of a simulated node's label, and of its taint.
+pub const SIMULATED: &str = "coracle.dev/simulated";
+/// Where the pods of simulated nodes get their addresses: a network, and the length of its prefix.
+pub const SIMULATED_RANGE: (Ipv4Addr, u8) = (Ipv4Addr::new(100, 64, 0, 0), 10);
+
+pub fn is_simulated(node: &Node) -> bool {
+    node.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(SIMULATED))
+}
 
 /// All that a node selector sees of a node.
 #[derive(Clone, Copy, Debug)]

@@ -23,19 +23,23 @@ const FINALIZER: &str = "example.com/farewell";
 
 #[derive(Clone, Debug, CustomResource, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "example.com", version = "v1", kind = "Greeting", namespaced, status = "GreetingStatus")]
-struct GreetingSpec {
+pub struct GreetingSpec {
     text: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-struct GreetingStatus {
+pub struct GreetingStatus {
     published: String,
 }
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt().init();
-    let clientset = Clientset::new(Config::infer()?)?;
+    run(Clientset::new(Config::infer()?)?, tokio::signal::ctrl_c()).await
+}
+
+/// Apart from `main`, so that a test can give it the client of a `TestCluster`.
+pub async fn run(clientset: Clientset, shutdown: impl Future + Send + 'static) -> anyhow::Result<()> {
     let definitions = clientset.apiextensions_v1().custom_resource_definitions();
     definitions.apply(Greeting::crd_name(), &Greeting::crd(), &ApplyOptions::new(NAME).force()).await?;
 
@@ -48,7 +52,7 @@ async fn main() -> anyhow::Result<()> {
     let controller = Controller::new(&greetings)
         .owns(&informers.informer::<ConfigMap>())
         .workers(4)
-        .shutdown_on(tokio::signal::ctrl_c())
+        .shutdown_on(shutdown)
         .run(|greeting| reconcile(greeting, clientset.clone(), events.clone()));
     Ok(LeaderElection::new(&clientset, clientset.default_namespace(), NAME).run(controller).await??)
 }

@@ -1,7 +1,8 @@
-//! Gives each node a range of pod addresses that no other node has.
+//! Gives each real node a range of pod addresses that no other node has.
 
 use std::sync::Arc;
 
+use coracle_api::placement::is_simulated;
 use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
@@ -15,7 +16,7 @@ pub fn start(engine: &mut Engine, cluster: Ipv4Net) {
     // There is one key, so each plan sees what the one before it gave out.
     let mut controller = Controller::<()>::new("node-controller").reporting_as("cidrAllocator");
     controller.watch(&nodes, |event, queue| {
-        if event.before().is_none() || event.after().is_none() {
+        if (event.before().is_none() || event.after().is_none()) && !is_simulated(event.object()) {
             queue.add(());
         }
     });
@@ -33,7 +34,7 @@ fn plan(cluster: Ipv4Net, nodes: &[Arc<Node>]) -> Plan {
     let mut free = all.filter(|range| !taken.iter().any(|other| other.contains(range) || range.contains(other)));
 
     let (mut writes, mut warnings) = (Vec::new(), Vec::new());
-    for node in nodes.iter().map(|node| &**node).filter(|node| ranges(node).next().is_none()) {
+    for node in nodes.iter().map(|node| &**node).filter(|node| ranges(node).next().is_none() && !is_simulated(node)) {
         match free.next().map(|range| range.to_string()) {
             // A range cannot be changed once it is set, so the uid is all the precondition that this needs.
             Some(range) => {

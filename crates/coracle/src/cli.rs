@@ -105,6 +105,8 @@ pub struct Up {
     #[command(flatten)]
     pub network: parts::network::Flags,
     #[command(flatten)]
+    pub simulated: parts::simulated::Flags,
+    #[command(flatten)]
     pub etcd: EtcdFlags,
     /// At the first start, become a further server of the cluster that this one serves
     #[arg(long, value_name = "URL", requires = "members")]

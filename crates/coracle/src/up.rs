@@ -16,7 +16,7 @@ use crate::credentials::{self, Credentials};
 use crate::data_dir::{DataDir, ENCRYPTION_KEYS, Layout, SETTINGS};
 use crate::foreground::Running;
 use crate::kubeconfig::Kubeconfig;
-use crate::parts::{Api, Optional, Wiring, controllers, network, node, scheduler};
+use crate::parts::{Api, Optional, Wiring, controllers, network, node, scheduler, simulated};
 use crate::settings::Settings;
 use crate::terms::Terms;
 use crate::{address, database, files, join, snapshot};
@@ -57,6 +57,7 @@ impl Host {
         if !flags.no_node {
             network::preflight(&Terms::new(flags, &settings))?;
         }
+        flags.simulated.check(&Terms::new(flags, &settings))?;
         let kubeconfig = Kubeconfig::inspect(flags.kubeconfig.as_ref().unwrap_or(&data.default_kubeconfig()))?;
         if let Some(file) = &flags.audit_log {
             let folder = std::path::absolute(file)?.parent().map(Path::to_owned).unwrap_or_default();
@@ -127,6 +128,7 @@ pub async fn start(flags: &Up, data: &mut DataDir) -> Result<Running> {
     serving.spawn(kubeconfig.keep_fresh(url, credentials.authority.clone(), clock)?);
     serving.spawn(snapshot::automatic::daily(data.clone(), server.clone(), clock));
 
+    let simulator = simulated::client(&server)?;
     let api = Api::new(candidate, move |user| coracle_client::Config::in_memory(server.for_component(user)))?;
     let config = coracle_controllers::Config {
         root_ca: credentials.root().into(),
@@ -136,16 +138,18 @@ pub async fn start(flags: &Up, data: &mut DataDir) -> Result<Running> {
     };
     let controllers = OptionFuture::from(terms.runs(Optional::Controllers).then(|| controllers::start(&api, config)));
     let scheduler = OptionFuture::from(terms.runs(Optional::Scheduler).then(|| scheduler::start(&api)));
+    let simulated = simulated::start(&flags.simulated, simulator, &api, terms.grace, node.is_some());
     let wiring = Wiring { api: api.clone(), is_server: true, machine: flags.machine.clone(), terms, address };
     let on_the_node = async {
         let Some(node) = node else { return Ok(None) };
         let tls = credentials.node(node.name())?;
         node::start(&wiring, node, tls).await.map(Some)
     };
-    let (controllers, scheduler, node) =
-        tokio::try_join!(biased; controllers.map(Option::transpose), scheduler.map(Option::transpose), on_the_node)?;
+    let (controllers, scheduler) = (controllers.map(Option::transpose), scheduler.map(Option::transpose));
+    let (controllers, scheduler, simulated, node) =
+        tokio::try_join!(biased; controllers, scheduler, simulated, on_the_node)?;
     let (node, beside_it) = node.unzip();
-    let parts = [("API server", serving), following].into_iter().chain(controllers).chain(scheduler);
+    let parts = [("API server", serving), following].into_iter().chain(controllers).chain(scheduler).chain(simulated);
     Ok(Running { greeting, parts: parts.chain(beside_it.into_iter().flatten()).collect(), node, outdated })
 }
 

@@ -1,15 +1,18 @@
-//! The controllers and the scheduler of a test cluster, which a fault can end and start again.
+//! The ways to a test cluster's API server, and its controllers and scheduler, which a fault can end and start again.
 
 use std::sync::Arc;
 
 use coracle_ambient::{Clock, Random};
 use coracle_apiserver::ApiServer;
 use coracle_client::{Clientset, Config, InformerFactory, Key, Result, Transport};
-use coracle_tls::Authority;
+use coracle_tls::{Authority, Identity};
+use futures::StreamExt;
+use http_body_util::{BodyStream, StreamBody};
 use k8s_openapi::api::core::v1::ServiceAccount;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
-use crate::unstable::Faults;
+use crate::Faults;
 
 pub struct Components {
     pub server: ApiServer,
@@ -17,6 +20,8 @@ pub struct Components {
     pub faults: Faults,
     pub clock: Clock,
     pub random: Random,
+    /// The cluster was dropped.
+    pub ended: CancellationToken,
 }
 
 impl Components {
@@ -25,8 +30,26 @@ impl Components {
         Clientset::new(config).expect("a client in memory has no setting that could be wrong")
     }
 
-    fn client_of(&self, user: &str, agent: &str) -> Clientset {
-        self.client(self.faults.around(user, Transport::new(self.server.for_component(user))), agent)
+    pub fn client_of(&self, user: &str, agent: &str) -> Clientset {
+        self.client(self.faults.around(user, self.transport(self.server.for_component(user))), agent)
+    }
+
+    pub fn as_administrator(&self, user: &str) -> Transport {
+        self.transport(self.server.acting_as(Identity::new(user, &[Identity::MASTERS])))
+    }
+
+    /// A client may outlive its cluster, whose server would leave it waiting.
+    fn transport(&self, server: ApiServer) -> Transport {
+        let ended = self.ended.clone();
+        Transport::new(tower::service_fn(move |request| {
+            let (answer, ended) = (server.handle(request), ended.clone());
+            async move {
+                let response = ended.run_until_cancelled(answer).await.ok_or("its test cluster was dropped")?;
+                Ok::<_, tower::BoxError>(
+                    response.map(|body| StreamBody::new(BodyStream::new(body).take_until(ended.cancelled_owned()))),
+                )
+            }
+        }))
     }
 
     /// Returns when pods can be created in `default`.
@@ -50,7 +73,7 @@ impl Components {
     }
 
     /// After each crash they start afresh, with empty caches and no memory.
-    pub async fn supervise(self, first: [JoinSet<()>; 2]) {
+    pub async fn supervise(self: Arc<Self>, first: [JoinSet<()>; 2]) {
         self.faults.crashed().await;
         drop(first);
         loop {

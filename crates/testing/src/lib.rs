@@ -1,102 +1,45 @@
-//! A whole Kubernetes control plane inside a test: the real API server, controllers and scheduler on a store in
-//! memory. It needs no root, socket, thread or disk, so it also runs on tokio's paused clock.
+//! A whole Kubernetes cluster inside a test: the real API server, controllers and scheduler on a store in memory, with
+//! simulated nodes. It needs no root, socket, thread or disk, so it also runs on tokio's paused clock.
 //!
 //! ```
-//! # #[tokio::main(flavor = "current_thread")]
+//! use coracle_testing::TestCluster;
+//! use k8s_openapi::api::batch::v1::Job;
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let cluster = coracle_testing::TestCluster::start().await;
-//! let account = cluster.client().core_v1().service_accounts("default").get("default").await?;
-//! assert!(account.metadata.uid.is_some());
+//! let cluster = TestCluster::start().await;
+//! let job = "
+//! apiVersion: batch/v1
+//! kind: Job
+//! metadata: {name: once}
+//! spec: {template: {spec: {restartPolicy: Never, containers: [{name: main, image: anything}]}}}";
+//! cluster.apply(job).await?;
+//! cluster.wait::<Job>("default", "once").for_condition("Complete").await;
 //! # Ok(()) }
 //! ```
+//!
+//! | to | start at |
+//! | --- | --- |
+//! | choose nodes, a seed or a clock | [`Builder`] |
+//! | make a pod crash or a node vanish | [`SimulatedNodes`] |
+//! | fail or delay requests, and cut watches | [`Faults`] |
+//! | let another program in | [`TestCluster::listen`] |
 
-#![warn(missing_docs)]
+#![warn(missing_docs, missing_debug_implementations)]
 
+mod builder;
+mod cluster;
 mod components;
-mod server;
-#[doc(hidden)]
-pub mod unstable;
+mod endpoint;
+mod faults;
+mod manifests;
+mod nodes;
+mod wait;
 
-use std::error::Error;
-
-use coracle_ambient::{Clock, Random};
-use coracle_client::{Clientset, Transport};
-use coracle_tls::Identity;
-use tokio::task::JoinSet;
-
-use self::components::Components;
-use self::unstable::Faults;
-
-/// A control plane without nodes. Dropping it ends everything.
-#[derive(Debug)]
-pub struct TestCluster {
-    client: Clientset,
-    faults: Faults,
-    _tasks: [JoinSet<()>; 2],
-}
-
-/// Settings for a [`TestCluster`].
-#[derive(Debug, Default)]
-#[must_use]
-pub struct Builder {
-    seed: Option<u64>,
-    clock: Option<Clock>,
-}
-
-impl TestCluster {
-    /// Starts a cluster with the default settings, and returns when pods can be created in `default`.
-    ///
-    /// # Panics
-    /// If it cannot start, which is a bug in this crate.
-    pub async fn start() -> Self {
-        Self::builder().start().await
-    }
-
-    /// For a cluster with other settings.
-    pub fn builder() -> Builder {
-        Builder::default()
-    }
-
-    /// A client that may do anything, as fast as it likes.
-    pub fn client(&self) -> &Clientset {
-        &self.client
-    }
-
-    /// What strikes the controllers and the scheduler. Unstable, like its module.
-    #[doc(hidden)]
-    pub fn faults(&self) -> &Faults {
-        &self.faults
-    }
-}
-
-impl Builder {
-    /// Fixes uids, generated names and addresses. On a paused clock with a fixed start, a run then replays exactly.
-    pub fn seed(mut self, seed: u64) -> Self {
-        self.seed = Some(seed);
-        self
-    }
-
-    /// The cluster's clock. By default it starts at the system's time and moves with tokio's, paused or not.
-    pub fn clock(mut self, clock: Clock) -> Self {
-        self.clock = Some(clock);
-        self
-    }
-
-    /// As [`TestCluster::start`].
-    pub async fn start(self) -> TestCluster {
-        self.try_start().await.unwrap_or_else(|error| panic!("the test cluster did not start: {error}"))
-    }
-
-    async fn try_start(self) -> Result<TestCluster, Box<dyn Error + Send + Sync>> {
-        let clock = self.clock.unwrap_or_else(|| Clock::starting_at(Clock::system().now()));
-        let random = self.seed.map_or_else(Random::system, Random::seeded);
-        let (server, serving, authority) = server::start(clock, &random).await?;
-        let administrator = Transport::new(server.acting_as(Identity::new("coracle-admin", &[Identity::MASTERS])));
-        let faults = Faults::new(random.clone());
-        let components = Components { server, authority: authority.into(), faults: faults.clone(), clock, random };
-        let (client, running) = (components.client(administrator, "coracle-testing"), components.start().await?);
-        let mut supervising = JoinSet::new();
-        supervising.spawn(components.supervise(running));
-        Ok(TestCluster { client, faults, _tasks: [serving, supervising] })
-    }
-}
+pub use self::builder::Builder;
+pub use self::cluster::TestCluster;
+pub use self::endpoint::Endpoint;
+pub use self::faults::{Call, Fault, Faults};
+pub use self::manifests::ApplyError;
+pub use self::nodes::{Fate, NodeShape, SimulatedNodes, Timings};
+pub use self::wait::Wait;

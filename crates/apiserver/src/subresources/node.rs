@@ -157,6 +157,11 @@ pub fn address(node: &Value) -> Option<&str> {
 pub async fn connect(call: &Call<'_>, name: &str) -> Result<impl AsyncRead + AsyncWrite + Send + Unpin + use<>, Error> {
     let nodes = call.server.catalog.find("", "v1", "nodes")?;
     let node = Call { served: nodes, namespace: "", name, ..*call }.existing().await?.value;
+    if node["metadata"]["labels"].get(coracle_api::placement::SIMULATED).is_some() {
+        return Err(Error::bad_request(format!(
+            "node {name} is simulated: it runs no containers, and has no logs or streams"
+        )));
+    }
     let unreachable = |why: &dyn std::fmt::Display| Error::unavailable(format!("cannot reach node {name}: {why}"));
     let connector = call.server.config.nodes.as_ref().ok_or_else(|| unreachable(&"this server calls no nodes"))?;
     let port = node["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"].as_u64();

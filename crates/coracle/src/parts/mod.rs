@@ -5,6 +5,7 @@ mod leadership;
 pub mod network;
 pub mod node;
 pub mod scheduler;
+pub mod simulated;
 mod storage;
 
 use std::net::Ipv4Addr;

@@ -24,6 +24,7 @@ mod restarts;
 mod security;
 mod servers;
 mod services;
+mod simulated;
 mod snapshots;
 mod storage;
 mod volumes;

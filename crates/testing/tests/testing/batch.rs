@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use coracle_client::{DeleteOptions, ResourceExt};
-use coracle_testing::unstable::Fate;
+use coracle_testing::Fate;
 use k8s_openapi::api::batch::v1::{CronJob, Job};
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};

@@ -2,26 +2,16 @@
 
 use std::time::Duration;
 
-use coracle_client::{Clientset, Clock, DeleteOptions, ListOptions, Patch};
-use coracle_testing::TestCluster;
-use coracle_testing::unstable::{Fate, ModelNodes, Shape, Timings};
+use coracle_client::{Clientset, DeleteOptions, ListOptions, Patch};
+use coracle_testing::{NodeShape, TestCluster};
 use serde_json::json;
 
+use crate::story::with_nodes;
 use crate::yaml;
 
 /// On a paused clock, this returns only when nothing else has anything to do for that long.
 async fn settle() {
     tokio::time::sleep(Duration::from_secs(120)).await;
-}
-
-async fn with_nodes(seed: u64, names: &[&str]) -> (TestCluster, ModelNodes) {
-    let clock = Clock::starting_at("2030-01-01T00:00:00Z".parse().unwrap());
-    let cluster = TestCluster::builder().seed(seed).clock(clock).start().await;
-    let nodes = ModelNodes::start(cluster.client(), clock, Timings::default(), |_| Fate::Serve);
-    for name in names {
-        nodes.add(name, &Shape::default()).await.unwrap();
-    }
-    (cluster, nodes)
 }
 
 /// The Service's ready endpoints, each as its pod's name and image.
@@ -39,7 +29,7 @@ async fn backends(client: &Clientset) -> Vec<(String, String)> {
 
 /// Takes a Deployment through its life, and returns every backend that it had.
 async fn life_of_a_deployment(seed: u64) -> Vec<(String, String)> {
-    let (cluster, _nodes) = with_nodes(seed, &["one"]).await;
+    let cluster = with_nodes(seed, &["one"]).await;
     let client = cluster.client();
     let (core, deployments) = (client.core_v1(), client.apps_v1().deployments("team"));
     let template = "{metadata: {labels: {app: web}}, spec: {containers: [{name: web, image: 'web:1'}]}}";
@@ -99,14 +89,15 @@ async fn placements(client: &Clientset) -> Vec<(String, bool)> {
 
 #[tokio::test(start_paused = true)]
 async fn the_pods_of_a_lost_node_move_unless_every_node_is_lost() {
-    let (cluster, nodes) = with_nodes(1, &["a"]).await;
+    let cluster = with_nodes(1, &["a"]).await;
+    let nodes = cluster.nodes();
     let client = cluster.client();
     let pod = "{tolerations: [{operator: Exists, effect: NoExecute, tolerationSeconds: 0}], containers: [{name: c, image: i}]}";
     let set =
         format!("{{metadata: {{name: web}}, spec: {{template: {{metadata: {{labels: {{app: web}}}}, spec: {pod}}}}}}}");
     client.core_v1().replication_controllers("default").create(&yaml(&set)).await.unwrap();
     settle().await;
-    nodes.add("b", &Shape::default()).await.unwrap();
+    nodes.add("b", &NodeShape::default()).await.unwrap();
     let on = |node: &str, serves| (node.to_owned(), serves);
 
     nodes.set_in_touch("a", false);

@@ -1,11 +1,16 @@
-//! The API server, the controllers and the scheduler together on a paused clock, with model nodes.
+//! The API server, the controllers and the scheduler together on a paused clock, with simulated nodes.
 
 #![cfg(test)]
 
 mod batch;
 mod control_plane;
 mod custom;
+mod example;
+mod helpers;
+#[path = "../../outside/tests/kube_controller.rs"]
+mod kube_controller;
 mod lifecycles;
+mod nodes;
 mod placement;
 mod simulation;
 mod story;

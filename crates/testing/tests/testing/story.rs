@@ -1,10 +1,9 @@
-//! A cluster with model nodes, and a terse way to tell what happens in its namespace `default`.
+//! A cluster with simulated nodes, and a terse way to tell what happens in its namespace `default`.
 
 use std::time::Duration;
 
 use coracle_client::{Clientset, Clock, DeleteOptions, ListOptions, Object, Patch};
-use coracle_testing::TestCluster;
-use coracle_testing::unstable::{Fate, ModelNodes, Shape, Timings};
+use coracle_testing::{Fate, NodeShape, TestCluster, Timings};
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
@@ -14,7 +13,21 @@ pub const TEMPLATE: &str = "template: {metadata: {labels: {app: web}}, spec: {co
 
 pub struct Story {
     pub client: Clientset,
-    _running: (TestCluster, ModelNodes),
+    _cluster: TestCluster,
+}
+
+/// Pods take a second to start and to stop, so that there is a time in between.
+pub fn unhurried() -> Timings {
+    Timings::default().startup(Duration::from_secs(1)).shutdown(Duration::from_secs(1))
+}
+
+pub async fn with_nodes(seed: u64, names: &[&str]) -> TestCluster {
+    let clock = Clock::starting_at("2030-01-01T00:00:00Z".parse().unwrap());
+    let cluster = TestCluster::builder().seed(seed).clock(clock).nodes(0).timings(unhurried()).start().await;
+    for name in names {
+        cluster.nodes().add(name, &NodeShape::default()).await.unwrap();
+    }
+    cluster
 }
 
 pub async fn settle() {
@@ -37,13 +50,9 @@ impl Story {
     }
 
     pub async fn with_fate(names: &[&str], fate: impl Fn(&Pod) -> Fate + Send + Sync + 'static) -> Self {
-        let clock = Clock::starting_at("2030-01-01T00:00:00Z".parse().unwrap());
-        let cluster = TestCluster::builder().seed(1).clock(clock).start().await;
-        let nodes = ModelNodes::start(cluster.client(), clock, Timings::default(), fate);
-        for name in names {
-            nodes.add(name, &Shape::default()).await.unwrap();
-        }
-        Self { client: cluster.client().clone(), _running: (cluster, nodes) }
+        let cluster = with_nodes(1, names).await;
+        cluster.nodes().choose_fates(move |pod| Some(fate(pod)));
+        Self { client: cluster.client().clone(), _cluster: cluster }
     }
 
     pub async fn add<K: Object<DynamicType = ()>>(&self, text: &str) {

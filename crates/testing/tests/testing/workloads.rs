@@ -1,7 +1,7 @@
 //! Workloads, budgets and endpoints, while others write beside their controllers.
 
 use coracle_client::{DeleteOptions, Object};
-use coracle_testing::unstable::Fate;
+use coracle_testing::Fate;
 use k8s_openapi::api::apps::v1::{ControllerRevision, DaemonSet, Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Endpoints, Pod, ReplicationController, ResourceQuota, Service};

@@ -18,8 +18,7 @@ use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
 use coracle_client::{Clock, Random};
-use coracle_testing::TestCluster;
-use coracle_testing::unstable::{Call, Fault, Faults};
+use coracle_testing::{Call, Fault, Faults, TestCluster};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
@@ -64,7 +63,7 @@ fn listen(faults: &Faults, sent: &Arc<Mutex<Sent>>) {
             sent.burst = Some((Instant::now(), earlier + 1));
         }
         let is_flood = sent.burst.is_some_and(|(at, count)| at == Instant::now() && count > WRITES_AT_ONCE);
-        is_flood.then_some(Fault::Delay(Duration::from_secs(1)))
+        is_flood.then_some(Fault::Jitter(Duration::from_secs(1)))
     });
 }
 
@@ -97,15 +96,16 @@ fn unleash(faults: &Faults, random: &Random, guard: Guard) {
     faults.strike(share(0.2), is_write, Fault::LoseReply);
     faults.strike(share(0.1), |_| true, Fault::LoseRequest);
     faults.strike(share(0.03), |call| call.is_watch(), Fault::Expire);
-    faults.strike(share(0.6), |call| call.is_watch(), Fault::Delay(Duration::from_secs(3)));
-    faults.strike(share(0.3), |call| !call.is_watch(), Fault::Delay(Duration::from_secs(1)));
+    faults.strike(share(0.6), |call| call.is_watch(), Fault::Jitter(Duration::from_secs(3)));
+    faults.strike(share(0.3), |call| !call.is_watch(), Fault::Jitter(Duration::from_secs(1)));
 }
 
 async fn simulate(seed: u64, guard: Guard, history: &mut History) -> Result<(), String> {
     let clock = Clock::starting_at("2030-01-01T00:00:00Z".parse().unwrap());
-    let cluster = TestCluster::builder().seed(seed).clock(clock).start().await;
+    let timings = crate::story::unhurried().heartbeat(Duration::from_secs(25));
+    let cluster = TestCluster::builder().seed(seed).clock(clock).nodes(0).timings(timings).start().await;
     let (random, sent, faults) = (Random::seeded(!seed), Arc::<Mutex<Sent>>::default(), cluster.faults());
-    let mut user = User::arrive(cluster.client(), clock, &random).await;
+    let mut user = User::arrive(&cluster, &random).await;
     history.follow(cluster.client(), clock).await;
     let collected = collected(faults);
     let observe = async |history: &mut History, pause: Duration| {

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use coracle_client::{Clientset, Clock, DeleteOptions, Key, Propagation, Random};
-use coracle_testing::unstable::{Fate, ModelNodes, Shape, Timings};
+use coracle_client::{Clientset, DeleteOptions, Key, Propagation, Random};
+use coracle_testing::{Fate, NodeShape, SimulatedNodes, TestCluster};
 use http::Method;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
@@ -30,9 +30,9 @@ pub fn path(kind: &str) -> String {
     format!("/{group}/v1/namespaces/{NAMESPACE}/{}s", kind.to_lowercase())
 }
 
-pub struct User {
+pub struct User<'a> {
     client: Clientset,
-    nodes: ModelNodes,
+    nodes: &'a SimulatedNodes,
     random: Random,
     kind: &'static str,
     /// The workload is only ever rolled out or evicted from, so its pods have a floor.
@@ -41,20 +41,16 @@ pub struct User {
     pause: Duration,
 }
 
-impl User {
-    pub async fn arrive(client: &Clientset, clock: Clock, random: &Random) -> Self {
+impl<'a> User<'a> {
+    pub async fn arrive(cluster: &'a TestCluster, random: &Random) -> Self {
         let dice = random.clone();
         let fate = move |pod: &Pod| match pod.spec.as_ref().unwrap().containers[0].image.as_deref() {
             Some("broken") => Fate::Stall,
             Some("work") => Fate::Exit(Duration::from_millis(dice.below(4000)), i32::from(dice.below(4) == 0)),
             _ => Fate::Serve,
         };
-        let nodes = ModelNodes::start(
-            client,
-            clock,
-            Timings { heartbeat: Duration::from_secs(25), ..Timings::default() },
-            fate,
-        );
+        let (client, nodes) = (cluster.client(), cluster.nodes());
+        nodes.choose_fates(move |pod| Some(fate(pod)));
         let mut user = Self {
             client: client.clone(),
             nodes,
@@ -106,9 +102,7 @@ impl User {
     }
 
     async fn add_node(&self, name: &str) {
-        let allocatable =
-            [("cpu", "2"), ("memory", "1Gi"), ("pods", "110")].map(|(name, amount)| (name.into(), amount.into()));
-        self.nodes.add(name, &Shape { allocatable: allocatable.into(), ..Shape::default() }).await.unwrap();
+        self.nodes.add(name, &NodeShape::default().resource("cpu", "2").resource("memory", "1Gi")).await.unwrap();
     }
 
     async fn add_volumes(&self, numbers: Range<u32>) {
@@ -233,7 +227,7 @@ impl User {
             }
             (5, Some(pod)) => self.delete(pod).await,
             (6, Some(pod)) => {
-                self.nodes.befall(&Key::new(NAMESPACE, &pod.metadata.name), Fate::Exit(Duration::ZERO, 1));
+                self.nodes.crash(&Key::new(NAMESPACE, &pod.metadata.name));
                 format!("crash {pod}")
             }
             (7, _) => self.trouble_a_node().await,

@@ -1,4 +1,4 @@
-//! What can go wrong between the components and the API server.
+//! What can go wrong between clients and the API server.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,12 +9,13 @@ use coracle_ambient::Random;
 use coracle_client::Transport;
 use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use http_body::Frame;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use serde_json::json;
+use tokio::sync::{Notify, watch};
 use tower::{BoxError, ServiceExt};
 
 type Reply = Response<UnsyncBoxBody<Bytes, BoxError>>;
@@ -25,7 +26,7 @@ const EXPIRED: &str = concat!(
     "\n"
 );
 
-/// A request of a component.
+/// A request that a fault may strike.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Call<'a> {
@@ -36,6 +37,11 @@ pub struct Call<'a> {
 }
 
 impl Call<'_> {
+    /// The path of its URL, such as `/api/v1/namespaces/default/pods/web/status`.
+    pub fn path(&self) -> &str {
+        self.request.uri().path()
+    }
+
     /// Whether it may change something.
     pub fn is_write(&self) -> bool {
         !self.request.method().is_safe()
@@ -53,10 +59,14 @@ impl Call<'_> {
 pub enum Fault {
     /// It fails, and has no effect. A watch is cut.
     LoseRequest,
+    /// It is answered with this HTTP status, such as 409 or 500, and has no effect. A watch is cut.
+    Refuse(StatusCode),
     /// It takes effect, and then fails. A watch is cut.
     LoseReply,
-    /// It, or the batch of events, is held up for a random time below this.
+    /// It, or the batch of events, is held up for this long.
     Delay(Duration),
+    /// It, or the batch of events, is held up for a random time below this.
+    Jitter(Duration),
     /// A watch ends with 410 in place of its next events, so that its client must list again.
     Expire,
     /// It takes effect, and the controllers and the scheduler restart before they learn of that.
@@ -68,7 +78,7 @@ pub enum Fault {
 type Rule = Box<dyn Fn(&Call) -> Option<Fault> + Send + Sync>;
 type Witness = Box<dyn Fn(&Call) + Send + Sync>;
 
-/// The rules by which faults strike a [`TestCluster`](crate::TestCluster)'s components. Clones share them.
+/// The rules by which faults strike in a [`TestCluster`](crate::TestCluster). Clones share them.
 #[derive(Clone)]
 pub struct Faults(Arc<Shared>);
 
@@ -77,11 +87,14 @@ struct Shared {
     witnesses: Mutex<Vec<Witness>>,
     random: Random,
     crash: Notify,
+    /// Each value that is sent ends the watches that are open then.
+    interruptions: watch::Sender<Fault>,
 }
 
 impl Faults {
     pub(crate) fn new(random: Random) -> Self {
-        Self(Arc::new(Shared { rules: Mutex::default(), witnesses: Mutex::default(), random, crash: Notify::new() }))
+        let (crash, interruptions) = (Notify::new(), watch::Sender::new(Fault::Expire));
+        Self(Arc::new(Shared { rules: Mutex::default(), witnesses: Mutex::default(), random, crash, interruptions }))
     }
 
     /// Adds a rule. They are asked in order, up to the first that names a fault.
@@ -105,6 +118,16 @@ impl Faults {
         self.0.rules.lock().clear();
     }
 
+    /// Breaks every watch that is open now, as a lost connection would.
+    pub fn cut_watches(&self) {
+        self.0.interruptions.send_replace(Fault::LoseReply);
+    }
+
+    /// Ends every watch that is open now with 410, so that its client must list again.
+    pub fn expire_watches(&self) {
+        self.0.interruptions.send_replace(Fault::Expire);
+    }
+
     /// Restarts the controllers and the scheduler.
     pub fn crash(&self) {
         self.0.crash.notify_one();
@@ -124,8 +147,12 @@ impl Faults {
     /// Waits out a delay, and returns any other fault.
     async fn consult(&self, call: &Call<'_>) -> Option<Fault> {
         let fault = self.0.rules.lock().iter().find_map(|rule| rule(call));
-        let Some(Fault::Delay(longest)) = fault else { return fault };
-        tokio::time::sleep(longest.mul_f64(self.0.random.fraction())).await;
+        let delay = match fault {
+            Some(Fault::Delay(time)) => time,
+            Some(Fault::Jitter(longest)) => longest.mul_f64(self.0.random.fraction()),
+            _ => return fault,
+        };
+        tokio::time::sleep(delay).await;
         None
     }
 
@@ -134,8 +161,10 @@ impl Faults {
         let request = Request::from_parts(head, body.collect().await?.to_bytes());
         let call = Call { user: &user, request: &request };
         let fault = self.consult(&call).await;
-        if let Some(Fault::LoseRequest) = fault {
-            return Err("a fault has lost the request".into());
+        match fault {
+            Some(Fault::LoseRequest) => return Err("a fault has lost the request".into()),
+            Some(Fault::Refuse(code)) => return refusal(code),
+            _ => {}
         }
         let sending: BoxFuture<_> = Box::pin(server.oneshot(request.clone().map(Full::new)));
         let (head, body) = sending.await?.into_parts();
@@ -163,20 +192,46 @@ impl Faults {
         request: Request<Bytes>,
         events: UnsyncBoxBody<Bytes, BoxError>,
     ) -> UnsyncBoxBody<Bytes, BoxError> {
-        let frames = stream::unfold(
-            (self, user, request, BodyStream::new(events)),
-            |(faults, user, request, mut events)| async {
-                let frame = events.next().await?;
-                let frame = match faults.consult(&Call { user: &user, request: &request }).await {
-                    Some(Fault::LoseRequest | Fault::LoseReply) => Err("a fault has cut the watch".into()),
-                    Some(Fault::Expire) => Ok(Frame::data(EXPIRED.into())),
-                    _ => frame,
-                };
-                Some((frame, (faults, user, request, events)))
-            },
-        );
+        let open = (self.0.interruptions.subscribe(), self, user, request, BodyStream::new(events));
+        let frames = stream::unfold(Some(open), |open| async {
+            let (mut interruptions, faults, user, request, mut events) = open?;
+            let next = tokio::select! {
+                biased;
+                Ok(()) = interruptions.changed() => None,
+                frame = events.next() => Some(frame?),
+            };
+            let fault = match next {
+                Some(_) => faults.consult(&Call { user: &user, request: &request }).await,
+                None => Some(*interruptions.borrow()),
+            };
+            Some(match fault {
+                Some(Fault::LoseRequest | Fault::LoseReply | Fault::Refuse(_)) => {
+                    (Err("a fault has cut the watch".into()), None)
+                }
+                Some(Fault::Expire) => (Ok(Frame::data(EXPIRED.into())), None),
+                _ => (next?, Some((interruptions, faults, user, request, events))),
+            })
+        });
         StreamBody::new(frames).boxed_unsync()
     }
+}
+
+fn refusal(code: StatusCode) -> Result<Reply, BoxError> {
+    let reason = match code {
+        StatusCode::INTERNAL_SERVER_ERROR => "InternalError".into(),
+        StatusCode::UNPROCESSABLE_ENTITY => "Invalid".into(),
+        _ => code.canonical_reason().unwrap_or_default().replace(' ', ""),
+    };
+    let status = json!({
+        "kind": "Status",
+        "apiVersion": "v1",
+        "status": "Failure",
+        "reason": reason,
+        "code": code.as_u16(),
+        "message": "a fault has refused the request",
+    });
+    let body = Full::from(status.to_string()).map_err(Into::into).boxed_unsync();
+    Ok(Response::builder().status(code).header(http::header::CONTENT_TYPE, "application/json").body(body)?)
 }
 
 impl fmt::Debug for Faults {
