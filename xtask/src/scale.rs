@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use coracle_client::RestClient;
 use http::Method;
 use serde_json::{Value, json};
+use tokio::task::JoinSet;
 
 use crate::scheduling::deployment;
 use crate::server::{Server, peak_memory};
@@ -69,17 +70,26 @@ async fn fill(client: &RestClient, replicas: u32, began: Instant) -> Result<Dura
     }
 }
 
-/// Creates, reads and deletes an object over and over, and returns how long each call took.
+/// Creates, reads and deletes an object ten times a second, however long that takes, and returns each call's time.
 async fn probe(client: &RestClient, is_done: &Cell<bool>) -> Result<Vec<Duration>> {
-    let (own, mut times) = (format!("{MAPS}/probe"), Vec::new());
+    let (mut rounds, mut ticks) = (JoinSet::new(), tokio::time::interval(Duration::from_millis(100)));
     while !is_done.get() {
-        let create = client.request(Method::POST, MAPS).body("application/json", r#"{"metadata": {"name": "probe"}}"#);
-        for request in [create, client.get(&own), client.request(Method::DELETE, &own)] {
-            let began = Instant::now();
-            request.bytes().await?;
-            times.push(began.elapsed());
-        }
-        tokio::time::sleep(Duration::from_millis(100)).await;
+        let name = format!("probe-{}", rounds.len());
+        let (own, object) = (format!("{MAPS}/{name}"), json!({"metadata": {"name": name}}));
+        let calls = [
+            client.request(Method::POST, MAPS).json_body(&object),
+            client.get(&own),
+            client.request(Method::DELETE, &own),
+        ];
+        rounds.spawn(async {
+            let mut times = Vec::new();
+            for call in calls {
+                let began = Instant::now();
+                times.push(call.bytes().await.map(|_| began.elapsed()));
+            }
+            times
+        });
+        ticks.tick().await;
     }
-    Ok(times)
+    Ok(rounds.join_all().await.into_iter().flatten().collect::<Result<_, _>>()?)
 }

@@ -138,7 +138,7 @@ pub async fn start(flags: &Up, data: &mut DataDir) -> Result<Running> {
     };
     let controllers = OptionFuture::from(terms.runs(Optional::Controllers).then(|| controllers::start(&api, config)));
     let scheduler = OptionFuture::from(terms.runs(Optional::Scheduler).then(|| scheduler::start(&api)));
-    let simulated = simulated::start(&flags.simulated, simulator, &api, terms.grace, node.is_some());
+    let simulated = simulated::start(&flags.simulated, simulator, &api, terms.grace, node.is_some()).await?;
     let wiring = Wiring { api: api.clone(), is_server: true, machine: flags.machine.clone(), terms, address };
     let on_the_node = async {
         let Some(node) = node else { return Ok(None) };
@@ -146,8 +146,7 @@ pub async fn start(flags: &Up, data: &mut DataDir) -> Result<Running> {
         node::start(&wiring, node, tls).await.map(Some)
     };
     let (controllers, scheduler) = (controllers.map(Option::transpose), scheduler.map(Option::transpose));
-    let (controllers, scheduler, simulated, node) =
-        tokio::try_join!(biased; controllers, scheduler, simulated, on_the_node)?;
+    let (controllers, scheduler, node) = tokio::try_join!(biased; controllers, scheduler, on_the_node)?;
     let (node, beside_it) = node.unzip();
     let parts = [("API server", serving), following].into_iter().chain(controllers).chain(scheduler).chain(simulated);
     Ok(Running { greeting, parts: parts.chain(beside_it.into_iter().flatten()).collect(), node, outdated })

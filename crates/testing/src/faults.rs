@@ -69,14 +69,15 @@ pub enum Fault {
     Jitter(Duration),
     /// A watch ends with 410 in place of its next events, so that its client must list again.
     Expire,
-    /// It takes effect, and the controllers and the scheduler restart before they learn of that.
+    /// It takes effect, and the controllers and the scheduler restart before they learn of that. Any other client
+    /// loses the reply.
     Crash,
-    /// Its whole reply is passed through this function.
+    /// Its whole reply is passed through this function. It leaves a watch alone.
     Distort(fn(Bytes) -> Bytes),
 }
 
-type Rule = Box<dyn Fn(&Call) -> Option<Fault> + Send + Sync>;
-type Witness = Box<dyn Fn(&Call) + Send + Sync>;
+type Rule = Arc<dyn Fn(&Call) -> Option<Fault> + Send + Sync>;
+type Witness = Arc<dyn Fn(&Call) + Send + Sync>;
 
 /// The rules by which faults strike in a [`TestCluster`](crate::TestCluster). Clones share them.
 #[derive(Clone)]
@@ -99,7 +100,7 @@ impl Faults {
 
     /// Adds a rule. They are asked in order, up to the first that names a fault.
     pub fn add(&self, rule: impl Fn(&Call) -> Option<Fault> + Send + Sync + 'static) {
-        self.0.rules.lock().push(Box::new(rule));
+        self.0.rules.lock().push(Arc::new(rule));
     }
 
     /// Adds the rule that `fault` strikes this share of the chosen calls, as the cluster's seed decides.
@@ -110,7 +111,7 @@ impl Faults {
 
     /// Calls `witness` for each request that the server has carried out, also if a fault then takes the reply.
     pub fn on_success(&self, witness: impl Fn(&Call) + Send + Sync + 'static) {
-        self.0.witnesses.lock().push(Box::new(witness));
+        self.0.witnesses.lock().push(Arc::new(witness));
     }
 
     /// Removes every rule.
@@ -146,7 +147,9 @@ impl Faults {
 
     /// Waits out a delay, and returns any other fault.
     async fn consult(&self, call: &Call<'_>) -> Option<Fault> {
-        let fault = self.0.rules.lock().iter().find_map(|rule| rule(call));
+        // A rule may change the rules.
+        let rules = self.0.rules.lock().clone();
+        let fault = rules.iter().find_map(|rule| rule(call));
         let delay = match fault {
             Some(Fault::Delay(time)) => time,
             Some(Fault::Jitter(longest)) => longest.mul_f64(self.0.random.fraction()),
@@ -169,15 +172,18 @@ impl Faults {
         let sending: BoxFuture<_> = Box::pin(server.oneshot(request.clone().map(Full::new)));
         let (head, body) = sending.await?.into_parts();
         if head.status.is_success() {
-            self.0.witnesses.lock().iter().for_each(|witness| witness(&call));
+            let witnesses = self.0.witnesses.lock().clone();
+            witnesses.iter().for_each(|witness| witness(&call));
         }
         let body = match fault {
             Some(Fault::LoseReply) => return Err("a fault has lost the reply".into()),
             Some(Fault::Crash) => {
                 self.crash();
-                std::future::pending().await
+                // By then, the components are gone.
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                return Err("a fault has lost the reply".into());
             }
-            Some(Fault::Distort(distort)) => {
+            Some(Fault::Distort(distort)) if !call.is_watch() => {
                 Full::new(distort(body.collect().await?.to_bytes())).map_err(Into::into).boxed_unsync()
             }
             _ if call.is_watch() && head.status.is_success() => self.follow(user, request, body),

@@ -12,12 +12,15 @@ use coracle_client::{
     Metadata, Object, ResourceClient, Result,
 };
 use futures::future::{BoxFuture, join_all};
+use tokio::sync::Semaphore;
 
 use super::plan::{Action, Expectation, Note, Operation, Plan, Target};
 use crate::object::Meta;
 
 /// Batches start at one operation and double up to this, so that a refusal costs one request, not hundreds.
 const LARGEST_BATCH: usize = 128;
+/// Of one controller. More would only lengthen the store's queue, in which users and leases wait too.
+pub const WRITES_IN_FLIGHT: usize = 256;
 /// A cache whose resource is no longer served never catches up.
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 /// With its suffix, a generated name fits a DNS label.
@@ -79,6 +82,7 @@ pub struct Executor {
     pub events: OnceLock<EventRecorder>,
     pub random: Random,
     pub caches: Caches,
+    pub writes: Semaphore,
 }
 
 impl Executor {
@@ -117,16 +121,19 @@ impl Executor {
     async fn take_step(&self, step: Vec<Operation>, awaited: &mut Vec<(Target, Sign)>) -> Outcome {
         let (mut step, mut batch, mut worst) = (step.into_iter(), 1, Outcome::Done);
         while step.len() > 0 && !matches!(worst, Outcome::Refused(_)) {
-            for (outcome, sign) in join_all(step.by_ref().take(batch).map(|it| self.perform(it))).await {
+            let results = join_all(step.by_ref().take(batch).map(|it| self.perform(it))).await;
+            let went_well = results.iter().all(|(outcome, _)| *outcome == Outcome::Done);
+            batch = if went_well { (batch * 2).min(LARGEST_BATCH) } else { 1 };
+            for (outcome, sign) in results {
                 worst = worst.max(outcome);
                 awaited.extend(sign);
             }
-            batch = if worst == Outcome::Done { (batch * 2).min(LARGEST_BATCH) } else { 1 };
         }
         worst
     }
 
     async fn perform(&self, operation: Operation) -> (Outcome, Option<(Target, Sign)>) {
+        let _turn = self.writes.acquire().await;
         let Operation { mut target, action, mut on_success, warn_on_success, on_refusal } = operation;
         let client = self.client.dynamic(&target.resource, target.key.namespace());
         if let Action::Create(object) = &action

@@ -124,6 +124,7 @@ impl<'a> Engine<'a> {
             reader: self.informers.clientset().clone(),
             event_source: name,
             events: OnceLock::new(),
+            writes: tokio::sync::Semaphore::new(executor::WRITES_IN_FLIGHT),
             random: self.random.clone(),
             caches: Box::new(move |resource| {
                 let own = own.iter().find(|cache| cache.resource() == resource).cloned();

@@ -54,7 +54,7 @@ impl Plan {
 
     /// Planning reads every pod, so doing it for each change to one would take quadratic time.
     pub fn resting_after(self, pods: usize) -> Self {
-        Self { rest: Duration::from_millis((pods as u64 / 50 * 5).min(100)), ..self }
+        Self { rest: Duration::from_millis((pods as u64 / 50 * 5).min(1000)), ..self }
     }
 }
 

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use coracle_api::placement::SIMULATED_RANGE;
+use coracle_api::placement::{SIMULATED, SIMULATED_RANGE};
 use coracle_api::{name, quantity};
 use coracle_apiserver::ApiServer;
-use coracle_client::{Clientset, Config};
+use coracle_client::{Clientset, Config, DeleteOptions, ListOptions};
 use coracle_testing::{NodeShape, SimulatedNodes, Timings};
 use coracle_tls::Identity;
 use ipnet::Ipv4Net;
@@ -86,7 +86,7 @@ pub fn client(server: &ApiServer) -> Result<Clientset> {
     Ok(Clientset::new(Config::in_memory(server).user_agent("simulated-node"))?)
 }
 
-/// Returns when all have registered.
+/// Returns when all have registered. That comes before the scheduler's start, which must not find stale ones.
 pub async fn start(
     flags: &Flags,
     client: Clientset,
@@ -94,7 +94,16 @@ pub async fn start(
     grace: SignedDuration,
     has_node: bool,
 ) -> Result<Option<Part>> {
-    let Some(count) = flags.simulated_nodes else { return Ok(None) };
+    let Some(count) = flags.simulated_nodes else {
+        // Where there are several servers, another may simulate them.
+        if api.candidate.is_none() {
+            let all = ListOptions::default().labels(SIMULATED);
+            if let Err(error) = client.core_v1().nodes().delete_collection(&DeleteOptions::default(), &all).await {
+                tracing::warn!("the simulated nodes of an earlier start were not removed: {error}");
+            }
+        }
+        return Ok(None);
+    };
     let timings = Timings::default().heartbeat(grace.unsigned_abs() / 5).job(flags.simulated_job_time);
     let timings = timings.startup(flags.simulated_startup).shutdown(flags.simulated_shutdown);
     let nodes = SimulatedNodes::start(&client, &api.informers, api.clock, timings).await?;

@@ -26,6 +26,10 @@ fn simulated_pods_outlive_a_restart_and_keep_their_addresses_to_themselves() {
     assert_eq!(cluster.run(PODS), before);
     cluster.run("kubectl scale deployment/web --replicas=8; kubectl rollout status deployment/web");
     cluster.eventually(&format!("{PODS} | grep -o '100[.]64[.0-9]*' | sort -u | wc -l"), "8");
+
+    cluster.stop("TERM");
+    cluster.start("--no-node");
+    assert_eq!(cluster.run("kubectl get nodes -o name"), "");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use coracle_api::pod;
 use coracle_client::{ResourceExt, controller_of};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 
 use super::{Timings, status};
 
@@ -54,6 +54,8 @@ pub enum Stage {
         befell: Timestamp,
     },
     Ended(Exit),
+    /// It was deleted while no container ran.
+    Abandoned,
 }
 
 #[derive(Clone, Copy)]
@@ -64,6 +66,11 @@ pub struct Exit {
 
 fn later(time: Timestamp, by: Duration) -> Timestamp {
     time.checked_add(by).unwrap_or(Timestamp::MAX)
+}
+
+fn last_exit(container: &ContainerStatus) -> Option<Exit> {
+    let ended = container.last_state.as_ref()?.terminated.as_ref()?;
+    Some(Exit { at: ended.finished_at.as_ref()?.0, code: ended.exit_code })
 }
 
 fn usual_fate(pod: &Pod, timings: Timings) -> Fate {
@@ -99,7 +106,7 @@ impl Life {
             address,
             restarts: first.map_or(0, |container| container.restart_count),
             stage,
-            last_exit: None,
+            last_exit: first.and_then(last_exit),
             annotation: pod.annotations().get(ANNOTATION).cloned(),
             stops_at: None,
         }
@@ -124,7 +131,7 @@ impl Life {
             Stage::Starting { until } => Some(until).filter(|_| self.stops_at.is_none()),
             Stage::Running { befell, fate: Fate::Exit(after, _), .. } => Some(later(befell, after)),
             Stage::Running { .. } => None,
-            Stage::Ended(_) => return None,
+            Stage::Ended(_) | Stage::Abandoned => return None,
         };
         own.into_iter().chain(self.stops_at).min()
     }
@@ -151,6 +158,7 @@ impl Life {
                     Stage::Starting { until: later(now, timings.startup.max(back_off(self.restarts))) }
                 }
             }
+            Stage::Starting { .. } if self.stops_at.is_some() => Stage::Abandoned,
             _ if self.stops_at.is_some() => Stage::Ended(Exit { at: now, code: TERMINATED }),
             _ => {
                 self.restarts += i32::from(self.last_exit.is_some());

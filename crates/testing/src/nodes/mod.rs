@@ -27,7 +27,9 @@ pub use self::life::Fate;
 use self::life::Life;
 pub use self::settings::{NodeShape, Timings};
 
-const CONCURRENT_CALLS: usize = 64;
+const CONCURRENT_CALLS: usize = 128;
+/// Enough for 5,000 nodes to keep their period while each write takes a second.
+const CONCURRENT_HEARTBEATS: usize = 512;
 
 type Chooser = Arc<dyn Fn(&Pod) -> Option<Fate> + Send + Sync>;
 
@@ -97,6 +99,7 @@ impl SimulatedNodes {
     /// Registers a node that is ready. A simulated one of this name is taken over, with its pods.
     pub async fn add(&self, name: &str, shape: &NodeShape) -> Result<()> {
         self.fleet.register(name, shape).await?;
+        self.fleet.state.lock().in_touch.insert(name.to_owned(), true);
         self.set_in_touch(name, true);
         Ok(())
     }
@@ -122,8 +125,12 @@ impl SimulatedNodes {
     }
 
     /// Cuts a node off from the server, or joins it again. Its pods keep running meanwhile.
+    ///
+    /// # Panics
+    /// If no node of this name was added.
     pub fn set_in_touch(&self, name: &str, in_touch: bool) {
-        self.fleet.state.lock().in_touch.insert(name.to_owned(), in_touch);
+        let known = self.fleet.state.lock().in_touch.get_mut(name).map(|own| *own = in_touch);
+        assert!(known.is_some(), "there is no simulated node {name:?}");
         self.fleet.heartbeats.add(name.to_owned());
         self.fleet.by_node.get(name).iter().for_each(|pod| self.fleet.changed_pods.add(Key::of(&**pod)));
     }
@@ -174,7 +181,7 @@ impl Fleet {
 }
 
 /// Does `work` for each key of the queue, and again later if it fails for an object that still exists.
-async fn drain<T, F>(queue: &WorkQueue<T>, work: impl Fn(T) -> F)
+async fn drain<T, F>(queue: &WorkQueue<T>, at_once: usize, work: impl Fn(T) -> F)
 where
     T: Clone + Eq + Hash + Send + Sync + 'static,
     F: Future<Output = Result<()>> + Send + 'static,
@@ -184,7 +191,7 @@ where
         tokio::select! {
             biased;
             Some(ended) = running.join_next() => ended.unwrap_or_else(|error| tracing::error!(%error, "a simulated node failed")),
-            Some(key) = queue.next(), if running.len() < CONCURRENT_CALLS => {
+            Some(key) = queue.next(), if running.len() < at_once => {
                 let outcome = work((*key).clone());
                 running.spawn(async move {
                     if outcome.await.is_err_and(|error| !error.is_not_found()) {

@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::{Fleet, NodeShape, drain};
+use super::{CONCURRENT_HEARTBEATS, Fleet, NodeShape, drain};
 
 const MANAGER: &str = "simulated-node";
 
@@ -20,15 +20,23 @@ pub fn is_real(node: &Node) -> bool {
     endpoint().is_some_and(|endpoint| endpoint.port > 0)
 }
 
+fn is_thought_lost(node: &Node) -> bool {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "Unknown")
+}
+
 impl Fleet {
     pub(super) async fn keep_nodes(self: Arc<Self>) {
         let fleet = Arc::downgrade(&self);
         let _subscription = self.nodes.subscribe(move |event| {
-            if let Some(fleet) = fleet.upgrade().filter(|_| event.after().is_some_and(|node| is_real(node))) {
-                fleet.expect_real_node();
+            match fleet.upgrade().zip(event.after()) {
+                Some((fleet, node)) if is_real(node) => fleet.expect_real_node(),
+                // Until it answers, the node controller and the node would undo each other's word on its pods.
+                Some((fleet, node)) if is_thought_lost(node) => fleet.heartbeats.add(node.name_any()),
+                _ => {}
             }
         });
-        drain(&self.heartbeats, |name| self.clone().beat(name)).await;
+        drain(&self.heartbeats, CONCURRENT_HEARTBEATS, |name| self.clone().beat(name)).await;
     }
 
     /// It gets room for pods only after its taint, so that none slips in between.
@@ -56,7 +64,7 @@ impl Fleet {
             "conditions": self.health(),
             "nodeInfo": {"operatingSystem": os, "architecture": architecture, "kubeletVersion": coracle_apiserver::GIT_VERSION},
         });
-        let told = nodes.metadata().status().patch(name, &Patch::Merge(json!({"status": status}))).await?;
+        let told = nodes.metadata().status().patch(name, &Patch::Strategic(json!({"status": status}))).await?;
         self.nodes.wait_for_version(&told.resource_version().unwrap_or_default()).await;
         Ok(())
     }
@@ -98,8 +106,7 @@ impl Fleet {
         let Some(node) = self.nodes.lister().get(&Key::new("", &name)).filter(|_| in_touch) else { return Ok(()) };
         self.heartbeats.add_after(name.clone(), self.timings.heartbeat);
         self.renew_lease(&node, &name).await?;
-        let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-        if conditions.any(|condition| condition.type_ == "Ready" && condition.status == "Unknown") {
+        if is_thought_lost(&node) {
             let healthy = Patch::Strategic(json!({"status": {"conditions": self.health()}}));
             self.client.core_v1().nodes().metadata().status().patch(&name, &healthy).await?;
         }

@@ -7,7 +7,7 @@ use coracle_client::{DeleteOptions, Key, Patch, ResourceExt, Result};
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use super::{Fleet, Life, State, drain, host, status};
+use super::{CONCURRENT_CALLS, Fleet, Life, State, drain, host, status};
 
 impl Fleet {
     pub(super) async fn keep_pods(self: Arc<Self>) {
@@ -17,7 +17,7 @@ impl Fleet {
                 queue.add(Key::of(&**event.object()));
             }
         });
-        drain(&self.changed_pods, |key| self.clone().tend(key)).await;
+        drain(&self.changed_pods, CONCURRENT_CALLS, |key| self.clone().tend(key)).await;
     }
 
     async fn tend(self: Arc<Self>, key: Key) -> Result<()> {

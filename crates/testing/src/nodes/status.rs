@@ -28,6 +28,7 @@ pub fn correction(pod: &Pod, life: &Life, now: Timestamp) -> Option<Value> {
     let (phase, runs, containers_are_ready) = match life.stage {
         Stage::Starting { .. } => (if is_new { "Pending" } else { "Running" }, false, false),
         Stage::Running { fate, .. } => ("Running", true, fate != Fate::Stall),
+        Stage::Abandoned => ("Failed", false, false),
         Stage::Ended(exit) => (if exit.code == 0 { "Succeeded" } else { "Failed" }, false, false),
     };
     let is_open = |gate: &str| pod::condition(pod, gate).is_some_and(|condition| condition.status == "True");
@@ -41,7 +42,7 @@ pub fn correction(pod: &Pod, life: &Life, now: Timestamp) -> Option<Value> {
     }
 
     let state = match life.stage {
-        Stage::Starting { .. } => {
+        Stage::Starting { .. } | Stage::Abandoned => {
             json!({"waiting": {"reason": if is_new { "ContainerCreating" } else { "CrashLoopBackOff" }}})
         }
         Stage::Running { since, .. } => json!({"running": {"startedAt": since}}),
@@ -78,7 +79,7 @@ pub fn correction(pod: &Pod, life: &Life, now: Timestamp) -> Option<Value> {
         json!({"type": type_, "status": status, "lastTransitionTime": since.unwrap_or(json!(now))})
     };
     let conditions = [
-        ("PodReadyToStartContainers", !matches!(life.stage, Stage::Ended(_))),
+        ("PodReadyToStartContainers", !matches!(life.stage, Stage::Ended(_) | Stage::Abandoned)),
         ("Initialized", true),
         ("Ready", is_ready),
         ("ContainersReady", containers_are_ready),

@@ -125,3 +125,15 @@ async fn no_task_outlives_its_cluster() {
     crate::story::settle().await;
     assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rule_may_clear_the_rules_and_a_crash_leaves_no_caller_waiting() {
+    let cluster = TestCluster::start().await;
+    let faults = cluster.faults().clone();
+    cluster
+        .faults()
+        .add(move |call| (call.user == "mine").then(|| faults.clear()).map(|()| coracle_testing::Fault::Crash));
+    let nodes = cluster.client_named("mine").core_v1().nodes();
+    assert!(nodes.delete("simulated-0", &Default::default()).await.is_err());
+    assert!(nodes.try_get("simulated-0").await.unwrap().is_none());
+}

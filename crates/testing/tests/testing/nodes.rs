@@ -118,3 +118,12 @@ async fn a_real_node_has_them_tainted_and_keeps_its_name() {
     let error = cluster.nodes().add("real", &NodeShape::default()).await.unwrap_err();
     assert!(error.to_string().contains("not simulated"), "{error}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_is_wrongly_thought_lost_says_so_at_once() {
+    let slow = coracle_testing::Timings::default().heartbeat(Duration::from_secs(3600));
+    let cluster = TestCluster::builder().nodes(1).timings(slow).start().await;
+    create(&cluster, json!({})).await;
+    tokio::time::sleep(Duration::from_secs(120)).await;
+    cluster.wait::<Node>("", "simulated-0").within(Duration::from_secs(1)).for_condition("Ready").await;
+}
