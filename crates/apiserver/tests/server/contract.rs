@@ -127,7 +127,9 @@ async fn an_object_reads_the_same_in_every_form() {
 
 #[tokio::test(start_paused = true)]
 async fn an_applied_object_is_stable_and_can_be_deleted_alone_or_with_its_collection() {
-    for_every_kind(async |Subject { api, resource, manifest, collection, path, only }| {
+    for_every_kind(async |Subject { api, resource, mut manifest, collection, path, only }| {
+        // If the first apply leaves nothing owned, the second records `before-first-apply`, as upstream's does.
+        manifest["metadata"]["labels"]["owned"] = "x".into();
         let by_collection = resource.verbs.contains(&Verb::DeleteCollection).then(|| format!("{collection}?{only}&"));
         for target in by_collection.into_iter().chain([format!("{path}?")]) {
             let applied = api.apply(&path, "m", &manifest).await;
