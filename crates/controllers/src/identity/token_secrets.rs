@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use crate::engine::{Action, Controller, Engine, Expectation, Operation, Plan, Target, itself};
 use crate::object::Meta;
+use crate::versions::field;
 
 const ACCOUNT: &str = "token-controller";
 const NAME: &str = "kubernetes.io/service-account.name";
@@ -60,7 +61,7 @@ fn owner(secret: &Secret) -> Target {
 async fn next_token(client: &Clientset, secret: &Secret, account: &ServiceAccount) -> Result<Option<String>> {
     if let Some(held) = secret.data.as_ref().and_then(|data| data.get("token")).filter(|it| !it.0.is_empty()) {
         let mut review = TokenReview::default();
-        review.spec.token = Some(String::from_utf8_lossy(&held.0).into());
+        review.spec.token = field(String::from_utf8_lossy(&held.0).into_owned());
         let verdict = client.typed::<TokenReview>("").create(&review).await?.status;
         if verdict.is_some_and(|verdict| verdict.authenticated == Some(true)) {
             return Ok(None);
