@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use coracle_testing::TestCluster;
 use futures::StreamExt;
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::runtime::controller::{Action, Controller};
 use kube::runtime::watcher;
@@ -42,5 +44,23 @@ async fn a_copy_is_made_restored_and_collected() -> Result<(), Box<dyn std::erro
 
     Api::<ConfigMap>::default_namespaced(cluster.kube_client()).delete("a", &DeleteParams::default()).await?;
     cluster.wait::<Secret>("default", "a").until_gone().await;
+    Ok(())
+}
+
+/// Versions of `k8s-openapi` disagree on which fields of these kinds are optional.
+#[tokio::test(start_paused = true)]
+async fn the_built_in_controllers_work_on_this_version_of_the_types() -> Result<(), Box<dyn std::error::Error>> {
+    let cluster = TestCluster::builder().nodes(1).start().await;
+    let head = "metadata: {name: a}, spec: {selector: {matchLabels: {app: a}}";
+    let template = "template: {metadata: {labels: {app: a}}, spec: {containers: [{name: c, image: i}]}}";
+    for kind in ["Deployment", "StatefulSet", "DaemonSet"] {
+        cluster.apply(&format!("{{apiVersion: apps/v1, kind: {kind}, {head}, {template}}}}}")).await?;
+    }
+    cluster.apply(&format!("{{apiVersion: policy/v1, kind: PodDisruptionBudget, {head}, minAvailable: 1}}}}")).await?;
+
+    cluster.wait::<Deployment>("default", "a").for_condition("Available").await;
+    cluster.wait::<StatefulSet>("default", "a").until(|set| json!(set.status)["updatedReplicas"] == 1).await;
+    cluster.wait::<DaemonSet>("default", "a").until(|set| json!(set.status)["numberAvailable"] == 1).await;
+    cluster.wait::<PodDisruptionBudget>("default", "a").until(|it| json!(it.status)["disruptionsAllowed"] == 2).await;
     Ok(())
 }
