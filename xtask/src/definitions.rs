@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use coracle_client::{Config, RestClient};
 use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
 use serde_json::{Value, json};
 
+use crate::requests::watch;
 use crate::server::{Server, memory};
 
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
@@ -75,26 +76,15 @@ async fn measure(client: &RestClient, pids: &[u32]) -> Result<()> {
 }
 
 async fn established(client: &RestClient) -> Result<()> {
-    let mut chunks = std::pin::pin!(client.get(format!("{DEFINITIONS}?watch=1")).stream().await?);
-    let (mut pending, mut seen) = (Vec::new(), BTreeSet::new());
-    while seen.len() < COUNT {
-        pending.extend(chunks.try_next().await?.context("the watch ended")?);
-        let whole = pending.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
-        for event in serde_json::Deserializer::from_slice(&pending[..whole]).into_iter::<Event>() {
-            let Definition { metadata, status } = event?.object;
-            let mut conditions = status["conditions"].as_array().into_iter().flatten();
-            if conditions.any(|it| it["type"] == "Established" && it["status"] == "True") {
-                seen.insert(metadata["name"].to_string());
-            }
+    let mut seen = BTreeSet::new();
+    let are_all = |Definition { metadata, status }| {
+        let mut conditions = status["conditions"].as_array().into_iter().flatten();
+        if conditions.any(|it| it["type"] == "Established" && it["status"] == "True") {
+            seen.insert(metadata["name"].to_string());
         }
-        pending.drain(..whole);
-    }
-    Ok(())
-}
-
-#[derive(serde::Deserialize)]
-struct Event {
-    object: Definition,
+        seen.len() == COUNT
+    };
+    watch(client.get(DEFINITIONS), are_all).await
 }
 
 #[derive(serde::Deserialize)]

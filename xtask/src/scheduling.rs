@@ -5,19 +5,14 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use coracle_client::RestClient;
-use futures::{StreamExt, TryStreamExt, stream};
-use http::Method;
 use serde_json::{Value, json};
 
+use crate::requests::{DEPLOYMENTS, NODES, PODS, all_are_bound, count, items, node, post_all, until, until_untainted};
 use crate::server::{Server, memory};
 
 const HOST: &str = "kubernetes.io/hostname";
 const ZONE: &str = "topology.kubernetes.io/zone";
-const PODS: &str = "/api/v1/namespaces/default/pods";
-const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
 const SETS: &str = "/apis/apps/v1/namespaces/default/replicasets";
-const WRITERS: usize = 50;
 /// The nodes renew no lease, and would soon count as lost.
 const PATIENCE: Duration = Duration::from_secs(45);
 
@@ -53,23 +48,16 @@ pub async fn run(options: &Options) -> Result<()> {
     let mut rates = Vec::new();
     for (name, rules) in CASES {
         let server = Server::start(&options.coracle)?;
-        post(&server.client, "/api/v1/nodes", (0..options.nodes).map(node)).await?;
-        until(async || {
-            Ok(count(&server.client, "/api/v1/nodes", |node| node["spec"].get("taints").is_some()).await? == 0)
-        })
-        .await?;
+        post_all(&server.client, NODES, (0..options.nodes).map(node_in_zone)).await?;
+        until_untainted(&server.client).await?;
 
         let size = options.nodes / 2;
         let sizes = (0..options.pods).step_by(size as usize).map(|first| size.min(options.pods - first));
         let began = Instant::now();
-        post(&server.client, DEPLOYMENTS, sizes.clone().enumerate().map(|it| deployment(it, rules))).await?;
+        post_all(&server.client, DEPLOYMENTS, sizes.clone().enumerate().map(|it| deployment(it, rules))).await?;
         let is_full = |set: &Value| set["status"]["replicas"] == set["spec"]["replicas"];
-        until(async || Ok(count(&server.client, SETS, is_full).await? == sizes.len())).await?;
-        until(async || {
-            let unbound = server.client.get(PODS).param("fieldSelector", "spec.nodeName=").param("limit", 1);
-            Ok(items(&unbound.json().await?).is_empty())
-        })
-        .await?;
+        until("every pod", PATIENCE, async || Ok(count(&server.client, SETS, is_full).await? == sizes.len())).await?;
+        until("every pod to be bound", PATIENCE, async || all_are_bound(&server.client).await).await?;
         let rate = f64::from(options.pods) / began.elapsed().as_secs_f64();
         rates.push(rate);
         println!("{name:>14}: {rate:6.0} pods/s, {:.2} of plain, {:.0} MiB", rate / rates[0], memory(server.pid())?);
@@ -79,12 +67,10 @@ pub async fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn node(number: u32) -> Value {
-    let (name, room) = (format!("n{number}"), json!({"cpu": "32", "memory": "128Gi", "pods": "110"}));
-    json!({
-        "metadata": {"name": name, "labels": {HOST: name, ZONE: format!("z{}", number % 3)}},
-        "status": {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]},
-    })
+fn node_in_zone(number: u32) -> Value {
+    let mut node = node(number);
+    node["metadata"]["labels"][ZONE] = format!("z{}", number % 3).into();
+    node
 }
 
 pub fn deployment((number, replicas): (usize, u32), rules: Rules) -> Value {
@@ -107,29 +93,6 @@ fn verify(pods: &[Value], options: &Options, has_rules: bool) -> Result<()> {
         let node = pod["spec"]["nodeName"].as_str().context("a pod is not bound")?;
         let is_alone = places.entry(pod["metadata"]["labels"]["app"].as_str()).or_default().insert(node);
         ensure!(is_alone || !has_rules, "two pods of one Deployment are on {node}");
-    }
-    Ok(())
-}
-
-fn items(list: &Value) -> &[Value] {
-    list["items"].as_array().map_or(&[], Vec::as_slice)
-}
-
-async fn count(client: &RestClient, path: &str, holds: impl Fn(&Value) -> bool) -> Result<usize> {
-    Ok(items(&client.get(path).json().await?).iter().filter(|item| holds(item)).count())
-}
-
-async fn post(client: &RestClient, path: &str, objects: impl Iterator<Item = Value>) -> Result<()> {
-    let requests = stream::iter(objects).map(|object| client.request(Method::POST, path).json_body(&object).bytes());
-    Ok(requests.buffer_unordered(WRITERS).try_for_each(async |_| Ok(())).await?)
-}
-
-/// It asks now and then, since watching every pod would take a good part of the machine from the server.
-async fn until(is_done: impl AsyncFn() -> Result<bool>) -> Result<()> {
-    let began = Instant::now();
-    while !is_done().await? {
-        ensure!(began.elapsed() < PATIENCE, "not done in {PATIENCE:?}");
-        tokio::time::sleep(Duration::from_millis(50)).await;
     }
     Ok(())
 }

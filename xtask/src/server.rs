@@ -1,4 +1,4 @@
-//! A control plane without a node, for a benchmark to measure.
+//! A Coracle in a data directory of its own, for a benchmark to measure.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -16,27 +16,40 @@ pub struct Server {
     pub url: String,
     pub client: RestClient,
     pub folder: TempDir,
+    /// From the start of the process until it said that it was ready.
+    pub startup: Duration,
 }
 
 impl Server {
+    /// A control plane without a node, on any port.
     pub fn start(coracle: &Path) -> Result<Self> {
         Self::with_flags(coracle, &[])
     }
 
     pub fn with_flags(coracle: &Path, flags: &[String]) -> Result<Self> {
-        let folder = tempfile::tempdir()?;
         let mut command = Command::new(coracle);
-        command.args(["up", "--no-node", "--port=0", "--log-level=warn", "--data-dir"]).arg(folder.path()).args(flags);
-        let (process, url, client) = launch(command.stdout(Stdio::piped()), folder.path())?;
-        Ok(Self { command, process, url, client, folder })
+        command.args(["up", "--no-node", "--port=0", "--log-level=warn"]).args(flags);
+        Self::run(command)
+    }
+
+    /// `command` is some `coracle up`.
+    pub fn run(mut command: Command) -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        command.arg("--data-dir").arg(folder.path()).stdout(Stdio::piped());
+        let (process, url, startup) = launch(&mut command)?;
+        Ok(Self { command, process, url, client: RestClient::new(config(folder.path())?)?, folder, startup })
     }
 
     /// Kills it, and returns how long the next start takes.
     pub fn restart(&mut self) -> Result<Duration> {
         self.process.kill().and_then(|()| self.process.wait())?;
-        let began = Instant::now();
-        (self.process, self.url, self.client) = launch(&mut self.command, self.folder.path())?;
-        Ok(began.elapsed())
+        (self.process, self.url, self.startup) = launch(&mut self.command)?;
+        self.client = RestClient::new(self.config()?)?;
+        Ok(self.startup)
+    }
+
+    pub fn config(&self) -> Result<Config> {
+        config(self.folder.path())
     }
 
     pub fn pid(&self) -> u32 {
@@ -44,13 +57,17 @@ impl Server {
     }
 }
 
-fn launch(command: &mut Command, folder: &Path) -> Result<(Child, String, RestClient)> {
+fn launch(command: &mut Command) -> Result<(Child, String, Duration)> {
+    let began = Instant::now();
     let mut process = command.spawn().with_context(|| format!("cannot run {:?}", command.get_program()))?;
     let mut lines = BufReader::new(process.stdout.take().context("no stdout")?).lines();
     let ready = lines.next().context("it never became ready")??;
     let url = ready.split([' ', ';']).find(|word| word.starts_with("https://")).context("it named no address")?;
-    let config = Config::from_kubeconfig_files(&[folder.join("kubeconfig")], None)?;
-    Ok((process, url.into(), RestClient::new(config.no_rate_limit())?))
+    Ok((process, url.into(), began.elapsed()))
+}
+
+fn config(folder: &Path) -> Result<Config> {
+    Ok(Config::from_kubeconfig_files(&[folder.join("kubeconfig")], None)?.no_rate_limit())
 }
 
 /// A process's proportional set size, in MiB.

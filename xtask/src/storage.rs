@@ -1,19 +1,15 @@
 //! Measures what the API server's history and lists cost, on servers that it starts itself.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use http::Method;
 use serde_json::json;
 
+use crate::requests::{MAPS, WRITERS, merge, post_all};
 use crate::server::{Server, memory};
-
-const MAPS: &str = "/api/v1/namespaces/default/configmaps";
-const MIB: f64 = (1 << 20) as f64;
-const WRITERS: usize = 50;
+use crate::usage::size;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -35,13 +31,11 @@ async fn history(coracle: &Path) -> Result<()> {
     let mut samples = Vec::new();
     for round in 0..4 {
         let patch = |n: usize| {
-            let body = json!({"data": {"n": n.to_string()}}).to_string();
-            let request = server.client.request(Method::PATCH, format!("{MAPS}/m{}", n % 100));
-            request.body("application/merge-patch+json", body).bytes()
+            merge(&server.client, format!("{MAPS}/m{}", n % 100), &json!({"data": {"n": n.to_string()}})).bytes()
         };
         let updates = stream::iter(round * 50_000..(round + 1) * 50_000).map(patch).buffered(WRITERS);
         updates.try_for_each(async |_| Ok(())).await?;
-        let (memory, disk) = (memory(server.pid())?, size(server.folder.path())? as f64 / MIB);
+        let (memory, disk) = (memory(server.pid())?, size(server.folder.path())?);
         println!("after {:>6} updates: memory {memory:.1} MiB, data directory {disk:.1} MiB", (round + 1) * 50_000);
         samples.push((memory, disk));
     }
@@ -77,13 +71,6 @@ async fn lists(coracle: &Path) -> Result<()> {
 }
 
 async fn create(server: &Server, numbers: std::ops::Range<usize>) -> Result<()> {
-    let create = |n| {
-        let map = json!({"metadata": {"name": format!("m{n}")}, "data": {"pad": "x".repeat(1024)}});
-        server.client.request(Method::POST, MAPS).json_body(&map).bytes()
-    };
-    Ok(stream::iter(numbers).map(create).buffer_unordered(WRITERS).try_for_each(async |_| Ok(())).await?)
-}
-
-fn size(path: &Path) -> Result<u64> {
-    if path.is_dir() { fs::read_dir(path)?.map(|entry| size(&entry?.path())).sum() } else { Ok(path.metadata()?.len()) }
+    let map = |n| json!({"metadata": {"name": format!("m{n}")}, "data": {"pad": "x".repeat(1024)}});
+    post_all(&server.client, MAPS, numbers.map(map)).await
 }
