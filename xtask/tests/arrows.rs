@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::Value;
 
 /// Each crate with the only crates of the workspace that it may depend on, outside its tests.
-const ARROWS: [(&str, &str); 15] = [
+const ARROWS: [(&str, &str); 16] = [
     ("ambient", ""),
     ("api", ""),
     ("store", "tls"),
@@ -22,6 +22,7 @@ const ARROWS: [(&str, &str); 15] = [
     ("controllers", "ambient api client tls"),
     ("network", "ambient api client"),
     ("node", "ambient api client streams tls"),
+    ("why", "api client"),
     ("testing", "ambient api apiserver client controllers scheduler store tls"),
 ];
 

@@ -1,0 +1,71 @@
+//! A Job. One that runs is healthy, since nothing says how long it should take.
+
+use serde_json::Value;
+
+use super::{Case, describe, pods, refusal};
+use crate::fields::{Fields, has_ended};
+use crate::finding::{Cause, Finding};
+use crate::words;
+
+pub fn is_complete(job: &Value) -> bool {
+    job.condition("Complete", "True").or(job.condition("SuccessCriteriaMet", "True")).is_some()
+}
+
+pub fn failure(job: &Value) -> Option<&Value> {
+    job.condition("Failed", "True").or(job.condition("FailureTarget", "True"))
+}
+
+pub fn judge(case: &Case, job: &Value) -> Finding {
+    if is_complete(job) {
+        return Finding::of(job, "complete");
+    }
+    let owned = case.list("Pod", job.namespace()).map(|pods| pods.owned_by(job));
+    let (ended, live): (Vec<_>, Vec<_>) = owned.iter().flatten().copied().partition(|pod| has_ended(pod));
+    let ended = Vec::from_iter(ended.into_iter().filter(|pod| !pod.is_deleting()));
+    if let Some(failure) = failure(job) {
+        return failed(case, job, failure, ended);
+    }
+    if job.is("spec.suspend") {
+        let advice = format!(r#"Resume it: kubectl patch {} -p '{{"spec":{{"suspend":false}}}}'"#, job.arguments());
+        return Finding::of(job, "suspended").because(Cause::broken("Suspended", "The Job is suspended.", advice));
+    }
+    let [active, succeeded, failures] = ["active", "succeeded", "failed"].map(|count| job["status"].number(count));
+    let finding = Finding::of(job, format!("{active} active, {succeeded} succeeded, {failures} failed"));
+    let parallelism = job.number_or("spec.parallelism", 1);
+    if parallelism == 0 {
+        return finding.because(Cause::broken("Suspended", "The Job's parallelism is 0.", "Raise spec.parallelism."));
+    }
+    if let Err(unseen) = owned {
+        return finding.because(unseen);
+    }
+    let left = job.number_or("spec.completions", if succeeded > 0 { 0 } else { parallelism }) - succeeded;
+    let (is_idle, is_short) = (live.is_empty(), (live.len() as i64) < left.min(parallelism));
+    // One failure is what retries are for. Several with no success are a pattern, whatever the next try does so far.
+    let is_failing = succeeded == 0 && (failures > 1 || is_idle);
+    let finding = finding.with(pods::judge(case, if is_failing { [live, ended].concat() } else { live }));
+    let is_refused = is_short && (is_idle || case.event(job, &["FailedCreate"]).is_some());
+    if is_refused { refusal::shortfall(case, job, finding) } else { finding }
+}
+
+fn failed(case: &Case, job: &Value, failure: &Value, ended: Vec<&Value>) -> Finding {
+    let finding = Finding::of(job, format!("failed ({})", failure.text("reason")));
+    if failure["reason"] == "DeadlineExceeded" {
+        let seconds = job.number("spec.activeDeadlineSeconds");
+        let sentence = format!("The Job did not finish within its activeDeadlineSeconds, {seconds}s.");
+        let advice = "Raise the deadline or find what is slow, and create the Job again.";
+        return finding.because(Cause::broken("DeadlineExceeded", sentence, advice)).with(pods::judge(case, ended));
+    }
+    let tries = words::count(job.number("status.failed"), "failed pod");
+    let note = format!(
+        "gave up after {tries}, with backoffLimit {}: create it again once mended",
+        job.number("spec.backoffLimit")
+    );
+    finding.noting([note]).with(pods::judge(case, ended)).or_because(|| {
+        let sentence = format!("The Job gave up, and no pod is left to say why: {}.", describe(failure));
+        Cause::broken(
+            "JobFailed",
+            sentence,
+            "Create it again with restartPolicy Never, which keeps failed pods and their logs.",
+        )
+    })
+}

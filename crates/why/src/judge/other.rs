@@ -1,0 +1,108 @@
+//! A custom resource, or any kind without a judge of its own: by its conditions, and by what it owns.
+
+use serde_json::Value;
+
+use super::{BREADTH, Case, describe, job};
+use crate::fields::{Fields, has_ended, is_ready};
+use crate::finding::{Cause, Finding};
+use crate::words;
+
+/// How the types of conditions end, by convention. One that fits neither list is not judged.
+const BAD: [&str; 11] = [
+    "NotReady",
+    "Unavailable",
+    "Unhealthy",
+    "Degraded",
+    "Stalled",
+    "Failed",
+    "Failure",
+    "Error",
+    "Denied",
+    "Invalid",
+    "Pressure",
+];
+const GOOD: [&str; 14] = [
+    "Ready",
+    "Available",
+    "Healthy",
+    "Synced",
+    "Succeeded",
+    "Established",
+    "Accepted",
+    "Programmed",
+    "ResolvedRefs",
+    "Reconciled",
+    "Valid",
+    "Installed",
+    "Provisioned",
+    "Bound",
+];
+/// Reasons that say that it is on its way.
+const UNDER_WAY: [&str; 8] =
+    ["Progressing", "Reconciling", "Creating", "Provisioning", "Pending", "Starting", "Initializing", "InProgress"];
+
+fn ends_in(condition: &Value, endings: &[&str]) -> bool {
+    endings.iter().any(|ending| condition.text("type").ends_with(ending))
+}
+
+pub fn is_bad(condition: &Value) -> bool {
+    match ends_in(condition, &BAD) {
+        true => condition["status"] == "True",
+        false => ends_in(condition, &GOOD) && condition["status"] != "True",
+    }
+}
+
+/// All that names the object as an owner.
+pub fn owned<'a>(case: &'a Case, owner: &Value) -> Vec<&'a Value> {
+    case.everything(owner.namespace()).into_iter().flat_map(|list| list.owned_by(owner)).collect()
+}
+
+pub fn judge(case: &Case, object: &Value) -> Finding {
+    let conditions = object.items("status.conditions");
+    let phase = object.at("status.phase").as_str().or(object.at("status.state").as_str()).unwrap_or_default();
+    // `Ready` sums up the other good ones.
+    let bad = Vec::from_iter(conditions.iter().filter(|it| is_bad(it) && (!is_ready(object) || ends_in(it, &BAD))));
+    let state = match bad.first() {
+        Some(condition) => format!("{} is {}", condition.text("type"), condition.text("status")),
+        None if is_ready(object) => "ready".into(),
+        None if !phase.is_empty() => phase.into(),
+        None if !conditions.is_empty() => "no condition shows a fault".into(),
+        None if object.is_custom() => "exists, and has no conditions to judge it by".into(),
+        None => "exists".into(),
+    };
+    let mut finding = Finding::of(object, state).noting(bad.iter().take(BREADTH).map(|it| describe(it)));
+    if object.is_custom() || !object.namespace().is_empty() {
+        let mut dependents = owned(case, object);
+        // What failed once is history to an owner that is ready now.
+        let is_history =
+            |it: &Value| it.kind() == "Pod" && has_ended(it) || it.kind() == "Job.batch" && job::failure(it).is_some();
+        dependents.retain(|it| !is_ready(object) || !is_history(it));
+        finding.children = case.unhealthy(dependents);
+    }
+    if object.kind() == "APIService.apiregistration.k8s.io" && !bad.is_empty() && object.has("spec.service") {
+        let service = object.at("spec.service");
+        let found = case.need("The APIService", "Service", service.text("namespace"), service.text("name"));
+        finding.children.push(found.map_or_else(|missing| *missing, |service| case.judge(service)));
+    }
+    if finding.is_broken() {
+        return finding;
+    }
+
+    let (kind, name) = (object.text("kind"), object.name());
+    let reports = |what: String| {
+        let advice = format!("Mend what this names. The log of the controller for {} says more.", words::plural(kind));
+        Cause::broken("Condition", format!("{kind} {name:?} reports that {what}."), advice)
+    };
+    let is_settled = |it: &Value| it["status"] != "Unknown" && !UNDER_WAY.contains(&it.text("reason"));
+    // A particular condition says more than the one that sums it up.
+    if let Some(condition) = bad.iter().min_by_key(|it| (!is_settled(it), !it.has("message"), it["type"] == "Ready")) {
+        finding.because(reports(describe(condition)).once(is_settled(condition)))
+    } else if !is_ready(object) && (BAD.iter().any(|it| it.eq_ignore_ascii_case(phase)) || UNDER_WAY.contains(&phase)) {
+        let message = object.at("status.message").as_str().map(|it| format!(": {it}")).unwrap_or_default();
+        finding.because(reports(words::quote(&format!("it is {phase}{message}"))).once(!UNDER_WAY.contains(&phase)))
+    } else if object.at("status.observedGeneration").is_number() && object.is_unobserved() {
+        finding.or_because(|| case.waits(object, None, "its controller to act on its latest change"))
+    } else {
+        finding
+    }
+}

@@ -1,0 +1,133 @@
+//! Why a controller cannot create what it wants: quotas, limits, policies, webhooks and missing objects.
+
+use coracle_api::pod::resources;
+use coracle_api::quota::Consumer;
+use serde_json::{Value, json};
+
+use super::Case;
+use crate::fields::{Fields, happened, typed};
+use crate::finding::{Cause, Finding};
+use crate::words;
+
+/// For a workload that has too few pods. `finding` has those that it does have.
+pub fn shortfall(case: &Case, workload: &Value, finding: Finding) -> Finding {
+    let message = workload.condition("ReplicaFailure", "True").or_else(|| {
+        let created = case.event(workload, &["SuccessfulCreate"]).and_then(happened);
+        case.event(workload, &["FailedCreate"]).filter(|refused| happened(refused) >= created)
+    });
+    let spec = workload.at("spec.template.spec");
+    match message {
+        Some(message) => finding.with([explain(case, workload, spec, message.text("message"))]),
+        None if !finding.is_healthy() => finding,
+        None => {
+            let foreseen = missing(case, workload.namespace(), spec).or_else(|| over_quota(case, workload, spec));
+            finding.with(foreseen).or_because(|| case.lags(workload))
+        }
+    }
+}
+
+/// The objects without which a pod is not admitted.
+pub fn missing(case: &Case, namespace: &str, spec: &Value) -> Option<Finding> {
+    let fields = [
+        ("serviceAccountName", "ServiceAccount"),
+        ("priorityClassName", "PriorityClass.scheduling.k8s.io"),
+        ("runtimeClassName", "RuntimeClass.node.k8s.io"),
+    ];
+    let mut named = fields.into_iter().filter(|(field, _)| !spec.text(field).is_empty());
+    named.find_map(|(field, kind)| case.lack("The pod template", kind, namespace, spec.text(field)))
+}
+
+/// The quota that one more pod would break, for when the event that said so has expired.
+fn over_quota(case: &Case, workload: &Value, spec: &Value) -> Option<Finding> {
+    let pod = Consumer::read("pods", &json!({"metadata": {}, "spec": spec})).ok()?;
+    let usage = pod.usage(case.now);
+    let quotas = case.any("ResourceQuota", workload.namespace()).iter();
+    quotas.filter(|quota| pod.is_within(&typed(quota.at("spec")))).find_map(|quota| {
+        let [hard, used] = ["status.hard", "status.used"].map(|path| resources(&typed(quota.at(path))));
+        let excess = hard.iter().find_map(|(name, most)| {
+            let (wanted, used) = (*usage.get(name)?, used.get(name).copied().unwrap_or_default());
+            (used + wanted > *most)
+                .then(|| format!("requested: {name}={wanted}, used: {name}={used}, limited: {name}={most}"))
+        });
+        // A LimitRange may state for the pod what its template does not.
+        let unstated = pod.unstated(hard.keys());
+        let is_unstated = !unstated.is_empty() && case.any("LimitRange", workload.namespace()).is_empty();
+        let why = excess.or_else(|| is_unstated.then(|| format!("must specify {}", unstated.join("; "))))?;
+        Some(quota_finding(quota.name(), &why))
+    })
+}
+
+fn quota_finding(name: &str, why: &str) -> Finding {
+    let (state, advice) = match why.contains("must specify") {
+        true => (
+            "demands requests or limits",
+            "State those in each container's resources, or add a LimitRange with defaults.",
+        ),
+        false => ("exceeded", "Raise the quota, ask for less, or free what other objects use of it."),
+    };
+    let sentence = format!("Creation is refused by the ResourceQuota {name:?}: {why}.");
+    Finding::new(format!("resourcequota/{name}"), state).because(Cause::broken("Quota", sentence, advice))
+}
+
+/// The text between `lead` and the next of `ends`.
+fn between<'a>(text: &'a str, lead: &str, ends: &[char]) -> Option<(&'a str, &'a str)> {
+    text.split_once(lead)?.1.split_once(ends)
+}
+
+/// Reads the API server's refusal, as a controller passed it on. `spec` is that of the pods that it wants.
+pub fn explain(case: &Case, workload: &Value, spec: &Value, message: &str) -> Finding {
+    let namespace = workload.namespace();
+    // What comes before names the object, which differs with every try.
+    let leads = ["is forbidden: ", "is invalid: ", "failed error: ", "Error creating: "];
+    let said = &words::quote(leads.iter().find_map(|lead| message.split_once(lead)).map_or(message, |(_, said)| said));
+    let says = |sign: &str| said.contains(sign);
+    let refused = |object: String, reason, by: &str, advice: &str| {
+        let sentence = format!("Creation is refused by {by}: {said}.");
+        Finding::new(object, "refuses it").because(Cause::broken(reason, sentence, advice))
+    };
+    if let Some((name, _)) = between(said, "failed calling webhook \"", &['"']) {
+        let advice = "Bring the webhook's server back, or remove its configuration if it is no longer wanted.";
+        let sentence = format!("Creation is refused because the admission webhook {name:?} cannot be called.");
+        let finding = Finding::new(format!("webhook {name}"), "does not answer").noting([said.clone()]);
+        finding.because(Cause::broken("WebhookDown", sentence, advice)).with(webhook_service(case, name))
+    } else if let Some((name, _)) = between(said, "admission webhook \"", &['"']) {
+        refused(format!("webhook {name}"), "WebhookDenied", "a webhook", "Change the template as the webhook demands.")
+    } else if let Some((name, _)) = between(said, "ValidatingAdmissionPolicy '", &['\'']) {
+        let object = format!("validatingadmissionpolicy/{name}");
+        refused(object, "PolicyDenied", "a policy", "Change the template as the policy demands.")
+    } else if let Some((name, why)) =
+        between(said, "exceeded quota: ", &[',']).or(between(said, "failed quota: ", &[':']))
+    {
+        quota_finding(name, why.trim())
+    } else if says("status unknown for quota") {
+        let cause = Cause::waiting("The controller waits for the use of a new ResourceQuota to be counted.");
+        Finding::new("resourcequota", "not counted yet").because(cause)
+    } else if says("violates PodSecurity") {
+        let advice =
+            "Set the securityContext as it says, or lower the namespace's label pod-security.kubernetes.io/enforce.";
+        refused(format!("namespace/{namespace}"), "PodSecurity", "the namespace's security level", advice)
+    } else if says(" usage per ") || says("limit to request ratio") {
+        let names = words::some(case.any("LimitRange", namespace).iter().map(Fields::name));
+        let advice = "Bring the requests and limits within the range, or widen it.";
+        refused(format!("limitrange/{names}"), "LimitRange", "the namespace's LimitRange", advice)
+    } else if let Some(finding) = missing(case, namespace, spec) {
+        finding
+    } else if says("serviceaccount") && matches!(case.get("ServiceAccount", namespace, account(spec)), Ok(Some(_))) {
+        let cause = Cause::waiting("The controller waits to try again, now that the ServiceAccount exists.");
+        Finding::new(format!("serviceaccount/{}", account(spec)), "was missing").because(cause)
+    } else {
+        refused("the API server".into(), "Refused", "the API server", "Correct what this names in the template.")
+    }
+}
+
+fn account(spec: &Value) -> &str {
+    spec["serviceAccountName"].as_str().unwrap_or("default")
+}
+
+fn webhook_service(case: &Case, name: &str) -> Option<Finding> {
+    let kinds = ["Validating", "Mutating"].map(|it| format!("{it}WebhookConfiguration.admissionregistration.k8s.io"));
+    let mut webhooks = kinds.iter().flat_map(|kind| case.any(kind, "")).flat_map(|it| it.items("webhooks"));
+    let service = webhooks.find(|webhook| webhook["name"] == name)?.at("clientConfig.service");
+    let needed = case.need("The webhook", "Service", service.text("namespace"), service["name"].as_str()?);
+    Some(needed.map_or_else(|finding| *finding, |service| case.judge(service))).filter(Finding::is_broken)
+}
