@@ -18,9 +18,12 @@ pub struct Admin {
 }
 
 impl Admin {
+    pub fn file(&self) -> Result<Option<PathBuf>> {
+        Ok(self.kubeconfig.clone().or(self.location.layout()?.announced_kubeconfig()))
+    }
+
     pub fn client(&self) -> Result<Clientset> {
-        let own = std::fs::read_to_string(self.location.layout()?.running()).map(PathBuf::from).ok();
-        let config = match self.kubeconfig.clone().or(own.filter(|own| own.exists())) {
+        let config = match self.file()? {
             Some(file) => Config::from_kubeconfig_files(&[file], None),
             None => Config::from_kubeconfig(None),
         };

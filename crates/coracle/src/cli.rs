@@ -5,42 +5,63 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::{self, PathBuf};
 
 use anyhow::{Context, Result};
+use clap::builder::Resettable;
 use clap::{Args, Parser, Subcommand};
 use coracle_node::RuntimeConfig;
 use ipnet::Ipv4Net;
 use jiff::SignedDuration;
-use tracing::Level;
 
 use crate::data_dir::Layout;
 use crate::database::EtcdFlags;
-use crate::{join, parts};
+use crate::launcher::Detachable;
+use crate::{join, log, parts, registries};
 
 pub const POD_CIDR: &str = "10.244.0.0/16";
 pub const SERVICE_CIDR: &str = "10.96.0.0/16";
 pub const GRACE: &str = "50s";
+const ROOTS_DATA: &str = "/var/lib/coracle";
 
 /// Kubernetes in one binary
+///
+/// A flag that is left out, such as --data-dir, is taken from the environment, as CORACLE_DATA_DIR, and otherwise from
+/// the config file, as "data-dir: DIR".
 #[derive(Parser)]
 #[command(version)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
-    /// How much to log to stderr: error, warn, info, debug or trace
-    #[arg(long, global = true, default_value = "info", value_name = "LEVEL")]
-    pub log_level: Level,
+    /// Flags in YAML [default: /etc/coracle/config.yaml for root, otherwise ~/.config/coracle/config.yaml]
+    #[arg(long, global = true, value_name = "FILE", display_order = 1000)]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    pub log: log::Flags,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run a cluster on this machine, in the foreground
+    /// Run a cluster on this machine
     ///
     /// Prints a line that starts with "ready" when pods can be created. SIGTERM and Ctrl-C stop Coracle and leave the
     /// containers running; the next start adopts them.
-    Up(Box<Up>),
-    /// Make this machine a node of a cluster that runs elsewhere, in the foreground
+    Up(Box<Detachable<Up>>),
+    /// Make this machine a node of a cluster that runs elsewhere
     ///
     /// The first start needs a URL and a token. Later ones need neither, and wait for the server.
-    Join(Box<join::Join>),
+    Join(Box<Detachable<join::Join>>),
+    /// Say why an object is stuck and what to do about it, on any cluster
+    ///
+    /// It ends with status 0 if the object is healthy, 1 if it is not, and 2 if it could not look.
+    Why(crate::why::Why),
+    /// Check whether up would work on this host, with the same flags, and give the cure for each fault
+    ///
+    /// It changes nothing, and ends with status 1 if there is a fault. Without root it says what it could not check.
+    // A node that joins has the same key in its config file, and no etcd.
+    #[command(mut_arg("join", |arg| arg.requires(Resettable::Reset)))]
+    Doctor(Box<Up>),
+    /// Merge the cluster into the kubeconfig of the user who ran sudo
+    ///
+    /// Other entries stay as they are, and so does the current context if there is one.
+    Kubeconfig(crate::merge::Merge),
     /// Run one part alone, in the foreground, for any cluster's API server
     #[command(subcommand)]
     Run(crate::run::Run),
@@ -60,6 +81,10 @@ pub enum Command {
     /// Manage the encryption of Secrets
     #[command(subcommand)]
     Secrets(crate::secrets::Secrets),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: crate::manual::Shell },
+    /// Write the manual pages into a folder
+    Manual { folder: PathBuf },
 }
 
 #[derive(Args)]
@@ -118,10 +143,10 @@ pub struct Up {
 #[cfg(test)]
 impl Up {
     pub fn of(flags: &str) -> Self {
-        let Command::Up(flags) = Cli::parse_from(format!("coracle up {flags}").split_whitespace()).command else {
+        let Command::Up(up) = Cli::parse_from(format!("coracle up {flags}").split_whitespace()).command else {
             panic!()
         };
-        *flags
+        up.flags
     }
 }
 
@@ -144,6 +169,14 @@ pub struct Machine {
     pub disable: Vec<parts::Optional>,
     #[command(flatten)]
     pub node: parts::node::Flags,
+    #[command(flatten)]
+    pub registries: registries::Flags,
+}
+
+impl Machine {
+    pub fn runtime(&self) -> Result<RuntimeConfig> {
+        Ok(RuntimeConfig { registries: self.registries.read()?, ..self.location.runtime()? })
+    }
 }
 
 /// Where a cluster keeps its state and its containers.
@@ -161,13 +194,19 @@ impl Location {
     pub fn layout(&self) -> Result<Layout> {
         Ok(Layout(match &self.data_dir {
             Some(given) => path::absolute(given).context("--data-dir")?,
-            None if rustix::process::geteuid().is_root() => "/var/lib/coracle".into(),
+            None if rustix::process::geteuid().is_root() => ROOTS_DATA.into(),
             None => env::home_dir().context("this user has no home: give --data-dir")?.join(".local/share/coracle"),
         }))
     }
 
+    /// Has root's default hold for this user too.
+    pub fn take_roots(&mut self) {
+        self.data_dir.get_or_insert(ROOTS_DATA.into());
+    }
+
     pub fn runtime(&self) -> Result<RuntimeConfig> {
-        Ok(RuntimeConfig { data_dir: self.layout()?.0, cri_endpoint: self.cri_endpoint.clone(), has_own_network: true })
+        let (data_dir, cri_endpoint) = (self.layout()?.0, self.cri_endpoint.clone());
+        Ok(RuntimeConfig { data_dir, cri_endpoint, has_own_network: true, ..RuntimeConfig::default() })
     }
 }
 

@@ -38,6 +38,11 @@ impl Layout {
         self.0.join("kubeconfig")
     }
 
+    /// Of a start with `--detach`.
+    pub fn log(&self) -> PathBuf {
+        self.0.join("coracle.log")
+    }
+
     pub fn settings(&self) -> PathBuf {
         self.0.join(SETTINGS)
     }
@@ -82,6 +87,11 @@ impl Layout {
         self.0.join("running")
     }
 
+    /// The one that the last server here has written, if it is still there.
+    pub fn announced_kubeconfig(&self) -> Option<PathBuf> {
+        fs::read_to_string(self.running()).map(PathBuf::from).ok().filter(|file| file.exists())
+    }
+
     pub fn process(&self) -> Result<Option<Pid>> {
         let Ok(file) = File::open(self.running()) else { return Ok(None) };
         Ok(fcntl_getlk(file, &FlockType::WriteLock.into())?.and_then(|lock| lock.pid))
@@ -112,6 +122,39 @@ impl Layout {
         Ok(())
     }
 
+    /// Fails if it is that of a node whose server is elsewhere. A server that took it would end that node's pods.
+    pub fn ensure_no_other_node(&self) -> Result<()> {
+        self.ensure_not_joined()?;
+        let named_no_kubeconfig = self.running().metadata().is_ok_and(|file| file.len() == 0);
+        ensure!(
+            !named_no_kubeconfig || self.has_cluster() || self.database().exists(),
+            "the data directory {:?} is that of another cluster's node; \
+             start it with `coracle run node`, clear it with `coracle reset`, or give another --data-dir",
+            self.0
+        );
+        Ok(())
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        let path = &self.0;
+        files::check_writable(path).map_err(|cause| {
+            anyhow!("cannot use the data directory {path:?}: {cause:#}; choose another with --data-dir, or use sudo")
+        })
+    }
+
+    /// Fails unless this release can read it.
+    pub fn read_format(&self) -> Result<u32> {
+        let (path, file) = (&self.0, self.format());
+        match files::read_optional(&file)?.map_or(Ok(FORMAT), |text| text.trim().parse::<u32>()) {
+            Ok(format @ ..=FORMAT) => Ok(format),
+            Ok(newer) => bail!(
+                "the data directory {path:?} has format {newer}, which is newer than this coracle's format {FORMAT}; \
+                 upgrade coracle, or give another --data-dir"
+            ),
+            Err(_) => bail!("{file:?} should hold the number of a format; restore it, or give another --data-dir"),
+        }
+    }
+
     /// All that belongs to the cluster and is not in its store.
     pub fn cluster_files(&self) -> Result<Files> {
         let all = KEYS.map(|name| (name, self.server().join(name))).into_iter().chain([(SETTINGS, self.settings())]);
@@ -140,11 +183,8 @@ impl Deref for DataDir {
 
 impl DataDir {
     pub fn inspect(layout: Layout) -> Result<Self> {
-        let path = &layout.0;
-        files::check_writable(path).map_err(|cause| {
-            anyhow!("cannot use the data directory {path:?}: {cause:#}; choose another with --data-dir, or use sudo")
-        })?;
-        let (lock, format) = path.exists().then(|| claim(&layout)).transpose()?.unzip();
+        layout.check_writable()?;
+        let (lock, format) = layout.0.exists().then(|| claim(&layout)).transpose()?.unzip();
         Ok(Self { layout, lock, running: None, is_old: format.is_some_and(|format| format < FORMAT) })
     }
 
@@ -184,7 +224,7 @@ pub fn create_private(folder: &Path) -> Result<()> {
 
 /// Locks the directory, and checks that this release can read it. Also returns its format.
 fn claim(layout: &Layout) -> Result<(File, u32)> {
-    let (path, file) = (&layout.0, layout.format());
+    let path = &layout.0;
     let lock = File::open(path).with_context(|| format!("cannot open the data directory {path:?}"))?;
     match lock.try_lock() {
         Err(TryLockError::WouldBlock) => {
@@ -192,14 +232,7 @@ fn claim(layout: &Layout) -> Result<(File, u32)> {
         }
         locked => locked.with_context(|| format!("cannot lock the data directory {path:?}"))?,
     }
-    match files::read_optional(&file)?.map_or(Ok(FORMAT), |text| text.trim().parse::<u32>()) {
-        Ok(format @ ..=FORMAT) => Ok((lock, format)),
-        Ok(newer) => bail!(
-            "the data directory {path:?} has format {newer}, which is newer than this coracle's format {FORMAT}; \
-             upgrade coracle, or give another --data-dir"
-        ),
-        Err(_) => bail!("{file:?} should hold the number of a format; restore it, or give another --data-dir"),
-    }
+    Ok((lock, layout.read_format()?))
 }
 
 #[cfg(test)]
@@ -228,5 +261,16 @@ mod tests {
         fs::write(path.join("format"), "3\r\n").unwrap();
         assert!(refusal(&path).contains("has format 3"));
         assert!(refusal(&path.join("format/below")).contains("is not a directory"));
+    }
+
+    #[test]
+    fn a_lone_nodes_directory_is_told_from_that_of_a_server_whose_first_start_was_cut_short() {
+        for (kubeconfig, is_for_a_server) in [(None, false), (Some(Path::new("/kubeconfig")), true)] {
+            let folder = tempfile::tempdir().unwrap();
+            let mut data = inspect(folder.path()).unwrap();
+            data.create().unwrap();
+            data.announce(kubeconfig).unwrap();
+            assert_eq!(data.ensure_no_other_node().is_ok(), is_for_a_server);
+        }
     }
 }

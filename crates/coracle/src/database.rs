@@ -55,6 +55,10 @@ impl EtcdFlags {
         Ok(Some(merged).filter(|merged| !merged.members.is_empty()))
     }
 
+    pub fn certificates(&self) -> impl Iterator<Item = &PathBuf> {
+        self.ca.iter().chain(&self.cert)
+    }
+
     /// Reads the files that the flags name, and connects to nothing yet.
     pub fn locate(&self) -> Result<EtcdLocation> {
         let read = |file: &Path| std::fs::read_to_string(file).with_context(|| format!("cannot read {file:?}"));

@@ -109,8 +109,8 @@ fn erase(data: &DataDir) -> Result<()> {
     let replaced = starting_with(&data.0, &[REPLACED]).into_iter().map(|folder| (fs::remove_dir_all(&folder), folder));
     let state = starting_with(&data.server(), &[DATABASE]).into_iter().chain(KEYS.map(|key| data.server().join(key)));
     let files = state.chain(crate::snapshot::automatic::all(data));
-    let own =
-        [data.default_kubeconfig(), data.membership(), data.node_key(), data.running(), data.settings(), data.format()];
+    let own = [data.default_kubeconfig(), data.log(), data.membership(), data.node_key(), data.running()];
+    let own = own.into_iter().chain([data.settings(), data.format()]);
     for (outcome, path) in replaced.chain(files.chain(own).map(|file| (fs::remove_file(&file), file))) {
         match outcome {
             Err(error) if error.kind() != ErrorKind::NotFound => {

@@ -1,6 +1,5 @@
 //! The life of `coracle up`, `join` and `run`: start, say so, and wait for a signal or a failure.
 
-use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -11,6 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::cli::Location;
 use crate::data_dir::DataDir;
 use crate::database::Outdated;
+use crate::launcher;
 use crate::parts::{Part, node};
 
 /// Has the pods stopped too. The rest runs on meanwhile, since their hooks may need names, Services and the API.
@@ -74,8 +74,7 @@ async fn live(start: impl Future<Output = Result<Running>>, has_greeted: &mut bo
             started => started?,
         };
         if !std::mem::replace(has_greeted, true) {
-            // A closed stdout is no reason to stop the cluster.
-            let _ = writeln!(io::stdout(), "ready {}", running.greeting);
+            launcher::announce_ready(&running.greeting);
         }
         tokio::select! { biased; _ = down.recv() => {}, end = running.end() => return end }
         if let Some(node) = running.node.take() {

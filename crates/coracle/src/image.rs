@@ -1,7 +1,8 @@
 //! `coracle image`: this node's images.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, BufReader, Write};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -9,6 +10,7 @@ use clap::Subcommand;
 use coracle_node::{Listed, RuntimeConfig};
 
 use crate::cli::Location;
+use crate::progress::Progress;
 
 #[derive(Subcommand)]
 pub enum Image {
@@ -53,11 +55,10 @@ fn print(lines: Vec<String>) -> Result<()> {
 }
 
 fn import(file: &Path, node: &RuntimeConfig) -> Result<()> {
-    let names = if file == Path::new("-") {
-        coracle_node::import(node, io::stdin().lock())?
-    } else {
-        coracle_node::import(node, File::open(file).with_context(|| format!("cannot read {file:?}"))?)?
-    };
+    let is_input = file == Path::new("-");
+    let archive = if is_input { io::stdin().as_fd().try_clone_to_owned().map(File::from) } else { File::open(file) };
+    let archive = archive.with_context(|| format!("cannot read {file:?}"))?;
+    let names = coracle_node::import(node, BufReader::new(Progress::reading("Importing", archive)))?;
     for name in names.iter().filter(|name| name.ends_with(":latest")) {
         eprintln!(
             "warning: a pod pulls {name} from its registry by default, because of the tag latest: \

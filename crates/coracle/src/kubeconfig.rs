@@ -4,7 +4,7 @@ use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_ambient::Clock;
 use coracle_api::yaml;
@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 
 use crate::{credentials, files};
 
-const CLUSTER: &str = "coracle";
-const USER: &str = "coracle-admin";
+pub const CLUSTER: &str = "coracle";
+pub const USER: &str = "coracle-admin";
 const RETRY: Duration = Duration::from_secs(3600);
 
 /// A file that may be written: it is new, empty, or names no cluster but ours.
@@ -30,15 +30,8 @@ impl Kubeconfig {
             // A link is written through, not replaced.
             let path = path.canonicalize().or_else(|_| path::absolute(path))?;
             files::check_writable(path.parent().context("it is not a file")?)?;
-            if path.exists() && !path.is_file() {
-                bail!("it is not a regular file");
-            }
-            let text = files::read_optional(&path)?.unwrap_or_default();
-            let content = match &mut yaml::parse_all(text.as_bytes()).context("it holds something else")?[..] {
-                [] => json!({"apiVersion": "v1", "kind": "Config"}),
-                [only] if only.value["kind"] == "Config" => only.value.take(),
-                _ => bail!("it holds something else"),
-            };
+            let content = read(&path)?;
+            ensure!(content["kind"] == "Config", "it holds something else");
             match entries(&content, "clusters").iter().find(|cluster| cluster["name"] != CLUSTER) {
                 Some(other) => bail!("it belongs to the cluster {}", other["name"]),
                 None => Ok(Self { path, content }),
@@ -97,7 +90,19 @@ impl Kubeconfig {
     }
 }
 
-fn entries<'a>(content: &'a Value, list: &str) -> &'a [Value] {
+/// A missing file reads as an empty kubeconfig. As for kubectl, one need not say its kind.
+pub fn read(path: &Path) -> Result<Value> {
+    ensure!(path.is_file() || !path.exists(), "it is not a regular file");
+    let text = files::read_optional(path)?.unwrap_or_default();
+    let is_config = |fields: &serde_json::Map<_, _>| fields.get("kind").is_none_or(|kind| kind == "Config");
+    match &mut yaml::parse_all(text.as_bytes()).context("it holds something else")?[..] {
+        [] => Ok(json!({"apiVersion": "v1", "kind": "Config"})),
+        [only] if only.value.as_object().is_some_and(is_config) => Ok(only.value.take()),
+        _ => bail!("it holds something else"),
+    }
+}
+
+pub fn entries<'a>(content: &'a Value, list: &str) -> &'a [Value] {
     content[list].as_array().map_or(&[], Vec::as_slice)
 }
 

@@ -3,9 +3,11 @@
 mod address;
 mod admin;
 mod cli;
+mod config;
 mod credentials;
 mod data_dir;
 mod database;
+mod doctor;
 mod down;
 mod files;
 mod foreground;
@@ -13,7 +15,14 @@ mod image;
 mod join;
 mod kernel;
 mod kubeconfig;
+mod launcher;
+mod log;
+mod manual;
+mod merge;
 mod parts;
+mod progress;
+mod registries;
+mod rights;
 mod run;
 mod secrets;
 mod settings;
@@ -21,27 +30,31 @@ mod snapshot;
 mod terms;
 mod token;
 mod up;
+mod why;
 
-use std::io;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
 
-use self::cli::{Cli, Command};
+use self::cli::Command;
 
 /// Its background thread gives freed memory back while nothing else runs, so the peak of a burst does not stay.
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
-    tracing_subscriber::fmt().with_max_level(cli.log_level).with_target(false).with_writer(io::stderr).init();
-    let outcome = match cli.command {
-        Command::Up(flags) => foreground::run_in(&flags.machine.location, async |data| up::start(&flags, data).await),
-        Command::Join(flags) => {
-            foreground::run_in(&flags.machine.location, async |data| join::start(&flags, data).await)
+    let cli = match config::command_line().map_err(anyhow::Error::downcast::<clap::Error>) {
+        Ok(cli) => cli,
+        Err(Ok(usage)) => usage.exit(),
+        Err(Err(error)) => {
+            eprintln!("coracle: {error:#}");
+            return ExitCode::from(2);
         }
+    };
+    cli.log.start();
+    let outcome = match cli.command {
+        Command::Up(it) => it.run_in(&it.flags.machine.location, async |data| up::start(&it.flags, data).await),
+        Command::Join(it) => it.run_in(&it.flags.machine.location, async |data| join::start(&it.flags, data).await),
         Command::Run(part) => run::run(&part),
         Command::Down(location) => briefly(down::down(&location)),
         Command::Reset(flags) => briefly(down::reset(flags)),
@@ -49,11 +62,16 @@ fn main() -> ExitCode {
         Command::Snapshot(command) => briefly(snapshot::run(command)),
         Command::Secrets(command) => briefly(secrets::run(command)),
         Command::Image(command) => briefly(image::run(command)),
+        Command::Why(flags) => return why::run(&flags),
+        Command::Doctor(flags) => briefly(doctor::run(*flags)),
+        Command::Kubeconfig(flags) => merge::run(flags),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Manual { folder } => manual::pages(&folder),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("coracle: {error:#}");
+            cli.log.report(&error);
             ExitCode::FAILURE
         }
     }

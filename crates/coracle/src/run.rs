@@ -22,11 +22,23 @@ use crate::cli::{self, Machine};
 use crate::data_dir::DataDir;
 use crate::foreground::{self, Running};
 use crate::parts::{Api, Optional, Part, Wiring, controllers, network, node, scheduler};
+use crate::rights::Needs;
 use crate::settings::{self, Settings};
 use crate::terms::Terms;
 
 /// What runs with a node. In a cluster that is put together from parts, the others are other programs' business.
 const BESIDE_THE_NODE: [Optional; 2] = [Optional::PodNetwork, Optional::NetworkPolicy];
+
+const SCHEDULER: Needs = Needs {
+    lease: scheduler::NAME,
+    rights: &["list nodes", "list pods", "watch pods", "create pods/binding"],
+    role: "system:kube-scheduler",
+};
+const CONTROLLERS: Needs = Needs {
+    lease: controllers::NAME,
+    rights: &["list serviceaccounts", "create serviceaccounts", "watch pods", "create pods", "create replicasets.apps"],
+    role: "cluster-admin",
+};
 
 #[derive(Subcommand)]
 pub enum Run {
@@ -125,6 +137,7 @@ fn running(greeting: String, part: Part) -> Running {
 
 async fn start_scheduler(cluster: &Cluster) -> Result<Running> {
     let api = cluster.connect(scheduler::NAME)?;
+    SCHEDULER.check(api.informers.clientset(), &cluster.kubeconfig).await?;
     let part = scheduler::start(&api).await?;
     Ok(running(await_election(&api, scheduler::NAME).await?, part))
 }
@@ -137,6 +150,7 @@ async fn start_controllers(flags: &Controllers) -> Result<Running> {
         node_grace: flags.node_monitor_grace_period,
     };
     let api = flags.cluster.connect(controllers::NAME)?;
+    CONTROLLERS.check(api.informers.clientset(), &flags.cluster.kubeconfig).await?;
     let (greeting, part) =
         tokio::try_join!(biased; await_election(&api, controllers::NAME), controllers::start(&api, config))?;
     Ok(running(greeting, part))

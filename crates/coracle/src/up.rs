@@ -22,6 +22,9 @@ use crate::terms::Terms;
 use crate::{address, database, files, join, snapshot};
 
 const MOVE: &str = "to move it, run `coracle snapshot save FILE` and `coracle snapshot restore FILE --etcd URL,...`";
+/// What else a user could do if the API server's port is taken, or the node's.
+pub const OTHER_PORT: &str = "choose another with --port";
+pub const NO_NODE: &str = "run without a node, with --no-node";
 
 /// What Coracle needs of this machine. Claiming it changes nothing, so a bad start leaves no trace.
 struct Host {
@@ -39,7 +42,7 @@ impl Host {
         if !flags.no_node {
             node::preflight(machine)?;
         }
-        data.ensure_not_joined()?;
+        data.ensure_no_other_node()?;
         let resolve = |recorded| Settings::resolve(recorded, flags, coracle_node::host_name());
         let recorded = Settings::read(&data.settings())?;
         let is_in_sqlite = data.has_cluster() && recorded.as_ref().is_none_or(|recorded| recorded.etcd.is_none());
@@ -55,17 +58,15 @@ impl Host {
         }
         settings.etcd.iter().try_for_each(|etcd| etcd.locate().map(drop))?;
         if !flags.no_node {
-            network::preflight(&Terms::new(flags, &settings))?;
+            network::check(&Terms::new(flags, &settings))?;
+            coracle_network::preflight()?;
         }
         flags.simulated.check(&Terms::new(flags, &settings))?;
         let kubeconfig = Kubeconfig::inspect(flags.kubeconfig.as_ref().unwrap_or(&data.default_kubeconfig()))?;
-        if let Some(file) = &flags.audit_log {
-            let folder = std::path::absolute(file)?.parent().map(Path::to_owned).unwrap_or_default();
-            files::check_writable(&folder).with_context(|| format!("cannot write the audit log {file:?}"))?;
-        }
-        let listener = address::listen(machine.bind_address, flags.port, "choose another with --port")?;
+        check_audit_log(flags)?;
+        let listener = address::listen(machine.bind_address, flags.port, OTHER_PORT)?;
         let node = match settings.node_name.clone().filter(|_| !flags.no_node) {
-            Some(name) => Some(node::Claim::new(machine, name, "run without a node, with --no-node")?),
+            Some(name) => Some(node::Claim::new(machine, name, NO_NODE)?),
             None => None,
         };
         Ok(Self { settings, given, kubeconfig, listener, node })
@@ -166,6 +167,12 @@ fn local_url(mut listening: SocketAddr) -> String {
         listening.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     format!("https://{listening}")
+}
+
+pub fn check_audit_log(flags: &Up) -> Result<()> {
+    let Some(file) = &flags.audit_log else { return Ok(()) };
+    let folder = std::path::absolute(file)?.parent().map(Path::to_owned).unwrap_or_default();
+    files::check_writable(&folder).with_context(|| format!("cannot write the audit log {file:?}"))
 }
 
 fn open_audit_log(file: &Path) -> Result<File> {

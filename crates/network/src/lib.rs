@@ -19,6 +19,7 @@ mod publish;
 mod removal;
 mod rules;
 mod services;
+mod survey;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -31,8 +32,11 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use self::balancer::Balancer;
-pub use self::dns::Dns;
+pub use self::dns::{Dns, PORT as DNS_PORT};
 use self::drain::Drain;
+pub use self::ingress::PORTS as INGRESS_PORTS;
+pub use self::kernel::find as find_program;
+pub use self::kernel::forwarding::{check_switches, has_legacy_iptables};
 use self::kernel::routes::Route;
 use self::pod_network::PodNetwork;
 pub use self::pod_network::pod_mtu;
@@ -40,6 +44,7 @@ use self::policy::{Enforcer, Policies};
 pub use self::removal::remove;
 use self::rules::{Common, PROXY_TABLE, Signal, Source, TABLE, Writer};
 use self::services::Proxy;
+pub use self::survey::others_routes;
 
 #[derive(Clone)]
 pub struct Config {
@@ -94,7 +99,12 @@ pub fn preflight() -> Result<(), Error> {
     if !rustix::process::geteuid().is_root() {
         return Err(Error::NotRoot);
     }
-    kernel::find("nft").map(drop).ok_or(Error::NoNft)
+    obstacle().map_or(Ok(()), Err)
+}
+
+/// What would keep even root from it.
+pub fn obstacle() -> Option<Error> {
+    kernel::find("nft").is_none().then_some(Error::NoNft)
 }
 
 /// What the node waits for as its pods come and go.

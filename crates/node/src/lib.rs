@@ -37,15 +37,16 @@ use tokio::task::JoinSet;
 
 use self::capacity::Capacity;
 use self::care::Care;
+pub use self::cgroup::MOUNT as CGROUPS;
 pub use self::config::{BeforeStart, BeforeStop, ClusterDns, Config, Limits};
 pub use self::error::Error;
-pub use self::host::{host_address, host_name};
+pub use self::host::{disk, host_address, host_name};
 pub use self::image::{Listed, import, list_images, remove_image};
 use self::pod::Pods;
 use self::registration::Registration;
 pub use self::registration::announce_shutdown;
 pub use self::runtime::containerd::{BRIDGE, serves_another};
-pub use self::runtime::{Runtime, RuntimeConfig, preflight};
+pub use self::runtime::{Registries, Runtime, RuntimeConfig, obstacles, preflight};
 pub use self::shutdown::{erase, stop_pods, vacate, volumes};
 pub use self::storage::{PROVISIONER_USER, provision};
 

@@ -101,7 +101,7 @@ impl Membership {
         Ok(Self::read(data)?.map(|known| known.name))
     }
 
-    fn read(data: &Layout) -> Result<Option<Self>> {
+    pub fn read(data: &Layout) -> Result<Option<Self>> {
         let Some(text) = files::read_optional(&data.membership())? else { return Ok(None) };
         let read =
             || anyhow::Ok(Self { key: std::fs::read_to_string(data.node_key())?, ..serde_json::from_str(&text)? });

@@ -36,8 +36,9 @@ use crate::terms::Terms;
 
 #[derive(Args)]
 pub struct Join {
-    /// Any server of the cluster, as https://HOST:6443. Later starts remember it
-    url: Option<Server>,
+    /// Any server of the cluster, as https://HOST:6443. Later starts remember it. In the config file it is "join"
+    #[arg(id = "--join", value_name = "URL")]
+    pub url: Option<Server>,
     #[command(flatten)]
     token: TokenFlags,
     #[command(flatten)]
@@ -115,6 +116,11 @@ fn follow_servers(wiring: &Wiring, membership: watch::Sender<Membership>) -> Sub
         let hosts = slice.endpoints.iter().filter_map(|endpoint| endpoint.addresses.first().cloned());
         membership.send_modify(|own| own.servers = hosts.map(|host| Server { host, port }).collect());
     })
+}
+
+/// In PEM, if this machine has joined.
+pub fn node_certificate(data: &Layout) -> Result<Option<String>> {
+    Ok(Membership::read(data)?.map(|own| own.certificates.node))
 }
 
 /// What a further server needs of the first. `node` is the name that its node would have.

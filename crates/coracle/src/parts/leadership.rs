@@ -38,6 +38,9 @@ where
             };
             match election.run(term).await.map_err(anyhow::Error::from).flatten() {
                 Ok(()) => return,
+                Err(error) if error.downcast_ref().is_some_and(coracle_client::Error::is_forbidden) => {
+                    tracing::error!("the {name} cannot run until its user is given a right that it lacks: {error:#}");
+                }
                 Err(error) => tracing::warn!("this process does not run the {name}: {error:#}"),
             }
             tokio::time::sleep(retry).await;

@@ -32,8 +32,7 @@ fn domain(text: &str) -> Result<String, String> {
     Ok(text)
 }
 
-/// Checks that this host can do what the flags ask for. Changes nothing.
-pub fn preflight(terms @ Terms { service_cidr: range, .. }: &Terms) -> Result<()> {
+pub fn check(terms @ Terms { service_cidr: range, .. }: &Terms) -> Result<()> {
     if let Some(address) = terms.cluster_dns.filter(|_| terms.runs(Optional::Dns)) {
         // The first is the API server's.
         ensure!(
@@ -41,7 +40,7 @@ pub fn preflight(terms @ Terms { service_cidr: range, .. }: &Terms) -> Result<()
             "--cluster-dns {address} is not a free cluster IP in {range}; for a server of your own, add --disable dns"
         );
     }
-    Ok(coracle_network::preflight()?)
+    Ok(())
 }
 
 /// The running parts, and what the node needs of them.

@@ -19,7 +19,7 @@ use crate::address;
 use crate::cli::Machine;
 use crate::terms::Terms;
 
-const PORT: u16 = 10250;
+pub const PORT: u16 = 10250;
 /// How long other nodes get to stop sending connections to the pods of one that is shutting down.
 const DRAIN: Duration = Duration::from_millis(500);
 
@@ -53,7 +53,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    fn limits(&self) -> Limits {
+    pub fn limits(&self) -> Limits {
         Limits {
             max_pods: self.max_pods,
             reserved: self.reserved.iter().cloned().collect(),
@@ -81,7 +81,7 @@ fn reservation(text: &str) -> Result<(String, Quantity), &'static str> {
 
 /// Checks that this host can run pods. Changes nothing.
 pub fn preflight(flags: &Machine) -> Result<()> {
-    Ok(coracle_node::preflight(&flags.location.runtime()?)?)
+    Ok(coracle_node::preflight(&flags.runtime()?)?)
 }
 
 /// What the node needs of this machine.
@@ -98,7 +98,7 @@ impl Claim {
     /// `alternative` is what the user could do if another node has this machine.
     pub fn new(flags: &Machine, name: String, alternative: &str) -> Result<Self> {
         let listener = address::listen(flags.bind_address, PORT, alternative)?;
-        Ok(Self { name, runtime: flags.location.runtime()?, listener })
+        Ok(Self { name, runtime: flags.runtime()?, listener })
     }
 
     pub fn warm_up(mut self, terms: &Terms) -> Warming {

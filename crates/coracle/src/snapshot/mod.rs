@@ -14,6 +14,7 @@ use crate::admin::Admin;
 use crate::cli::Location;
 use crate::data_dir::{DataDir, Layout};
 use crate::database::EtcdFlags;
+use crate::progress::Progress;
 use crate::settings::Settings;
 use crate::{credentials, database, files};
 
@@ -46,12 +47,16 @@ async fn save(file: &Path, admin: &Admin) -> Result<()> {
     ensure!(file.is_file() || !file.exists(), "{file:?} is not a regular file");
     let layout = admin.location.layout()?;
     let stopped = (admin.kubeconfig.is_none() && layout.has_cluster()).then(|| DataDir::inspect(layout).ok());
+    let progress = Progress::of("Taking the snapshot");
     let bytes = match stopped.flatten() {
         Some(data) => of_stopped(&data).await?.to_bytes()?.into(),
         None => admin.client()?.rest().request(http::Method::POST, "/coracle/snapshot").bytes().await?,
     };
+    drop(progress);
+    let progress = Progress::of("Checking and writing it");
     let objects = Snapshot::read(&*bytes).context("the server's answer cannot be used")?.content.records.len();
     files::write_private(file, &bytes)?;
+    drop(progress);
     Ok(writeln!(
         io::stdout(),
         "Saved {objects} objects and the cluster's keys in {file:?}. Whoever has that file has the cluster.\n\

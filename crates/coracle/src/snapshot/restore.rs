@@ -14,6 +14,7 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use super::automatic::{self, BEFORE_RESTORE, STAMP};
 use crate::data_dir::{AUTHORITY, DATABASE, DataDir, ENCRYPTION_KEYS, Layout, REPLACED, SETTINGS, TOKEN_KEY};
 use crate::database::{CLEAR_ETCD, EtcdFlags};
+use crate::progress::Progress;
 use crate::settings::Settings;
 use crate::{credentials, files};
 
@@ -23,7 +24,7 @@ const JUMP: u64 = 1 << 32;
 pub async fn restore(file: &Path, layout: Layout, flags: &EtcdFlags) -> Result<()> {
     let (mut snapshot, saved) = read(file).with_context(|| format!("cannot restore {file:?}"))?;
     let mut data = DataDir::inspect(layout)?;
-    data.ensure_not_joined()?;
+    data.ensure_no_other_node()?;
     // They may be what is damaged.
     let here = Settings::read(&data.settings());
     ensure!(
@@ -60,7 +61,7 @@ pub async fn restore(file: &Path, layout: Layout, flags: &EtcdFlags) -> Result<(
 }
 
 fn read(file: &Path) -> Result<(Snapshot, Settings)> {
-    let snapshot = Snapshot::read(BufReader::new(File::open(file)?))?;
+    let snapshot = Snapshot::read(BufReader::new(Progress::reading("Reading the snapshot", File::open(file)?)))?;
     let text = |name: &str| snapshot.files.get(name).cloned().with_context(|| format!("it lacks {name}"));
     Authority::load(Credential { certificate: text(AUTHORITY[0])?, key: text(AUTHORITY[1])? })?;
     let settings = Settings::parse(&text(SETTINGS)?)?;
@@ -80,9 +81,15 @@ async fn fill(
     let (keyring, records) = (credentials::keyring(folder.join(ENCRYPTION_KEYS))?, &snapshot.content.records);
     // The time keeps a second restore of one snapshot from repeating the revisions of the first.
     let floor = (snapshot.content.revision + JUMP).max(now.as_microsecond().try_into().unwrap_or_default());
-    let Some(flags) = etcd else { return Ok(Sqlite::restore(&folder.join(DATABASE), keyring, records, floor)?) };
+    let Some(flags) = etcd else {
+        let _progress = Progress::of("Restoring into SQLite");
+        return Ok(Sqlite::restore(&folder.join(DATABASE), keyring, records, floor)?);
+    };
     let mut etcd = Etcd::at(flags.locate()?, keyring);
-    match etcd.read().await {
+    let progress = Progress::of("Reading what etcd holds");
+    let held = etcd.read().await;
+    drop(progress);
+    match held {
         Ok(content) => {
             let before = Snapshot { files: snapshot.files.clone(), content }.to_bytes()?;
             writeln!(io::stdout(), "What etcd held is in {:?}.", automatic::keep(data, BEFORE_RESTORE, &before, now)?)?;
@@ -96,5 +103,6 @@ async fn fill(
         }
         Err(error) => return Err(error.into()),
     }
+    let _progress = Progress::of("Restoring into etcd");
     Ok(etcd.restore(records, floor).await?)
 }

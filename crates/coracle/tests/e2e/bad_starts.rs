@@ -1,8 +1,7 @@
 //! A start that cannot work ends at once, gives the cause and the cure, and changes nothing.
 
-use crate::host::{Host, assert_says};
+use crate::host::{AS_NOBODY, Host, assert_says};
 
-const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
 /// Files, rules, links and a runtime: all that a start could leave behind.
 const STATE: &str = "find /var/lib /var/log /run -xdev -printf '%p %s %m %T@\\n' | sort
                      nft list ruleset; ip -o link | cut -d' ' -f2; cat /proc/sys/net/ipv4/ip_forward

@@ -7,6 +7,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/host.sh");
+pub const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
 /// For anything that should simply happen. It is generous, because a slow machine is not a failure.
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -20,6 +21,13 @@ pub struct Outcome {
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
+}
+
+impl From<std::process::Output> for Outcome {
+    fn from(output: std::process::Output) -> Self {
+        let text = |bytes| String::from_utf8_lossy(bytes).trim_end().to_owned();
+        Self { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
 }
 
 /// A command that is still running. It ends with its host at the latest.
@@ -84,9 +92,7 @@ impl Host {
     pub fn attempt(&self, script: &str, input: &str) -> Outcome {
         let mut child = self.command(script).stderr(Stdio::piped()).spawn().unwrap();
         child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-        let output = child.wait_with_output().unwrap();
-        let text = |bytes| String::from_utf8_lossy(bytes).trim_end().to_owned();
-        Outcome { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        child.wait_with_output().unwrap().into()
     }
 
     /// Runs a script that must succeed, and returns its output.

@@ -7,7 +7,8 @@ use crate::host::{Background, Host, assert_says};
 
 /// Returns the process and its greeting.
 fn run(host: &Host, part: &str) -> (Background, String) {
-    let mut process = host.spawn(&format!("exec coracle run {part} --kubeconfig $KUBECONFIG 2>>/var/log/coracle.log"));
+    let mut process =
+        host.spawn(&format!("CORACLE_KUBECONFIG=$KUBECONFIG exec coracle run {part} 2>>/var/log/coracle.log"));
     let greeting = process.line().unwrap_or_else(|| panic!("the {part} never got ready"));
     (process, greeting)
 }
@@ -43,6 +44,17 @@ fn five_processes_are_one_cluster() {
     assert_says(&cluster.refused(elsewhere), &["10.244.0.0/24", "--pod-cidr"]);
     assert_says(&cluster.refused("coracle run proxy --kubeconfig $KUBECONFIG"), &["another `coracle run proxy`"]);
     assert_says(&cluster.refused("coracle run scheduler --kubeconfig /missing"), &["/missing"]);
+    assert_says(&cluster.refused("coracle down; coracle up --port 7443"), &["coracle run node", "coracle reset"]);
+}
+
+#[test]
+fn a_part_whose_user_lacks_rights_ends_and_names_them() {
+    let mut cluster = Cluster::on(Host::new());
+    cluster.start("--no-node --disable scheduler");
+    cluster.run("sed 's/^  user:$/&\\n    as: system:kube-scheduler/' $KUBECONFIG >/run/limited");
+    let refusal = cluster.refused("coracle run controllers --kubeconfig /run/limited");
+    assert_says(&refusal, &["lacks the rights to", "create pods", "cluster-admin"]);
+    assert_eq!(run(&cluster, "scheduler --kubeconfig /run/limited").1, "ready as the kube-scheduler");
 }
 
 #[test]

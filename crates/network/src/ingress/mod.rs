@@ -37,6 +37,7 @@ const IS_DEFAULT: &str = "ingressclass.kubernetes.io/is-default-class";
 const OLD_CLASS: &str = "kubernetes.io/ingress.class";
 const HTTP: u16 = 80;
 const HTTPS: u16 = 443;
+pub const PORTS: [u16; 2] = [HTTP, HTTPS];
 
 /// Each request reads the routes anew, so they change under open connections.
 type Shared = Arc<RwLock<Routes<Arc<Backend>, Arc<CertifiedKey>>>>;

@@ -4,6 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use ipnet::Ipv4Net;
+use rustix::fs::{Access, access};
+use rustix::io::Errno;
 use tokio::process::Command;
 
 use super::find;
@@ -17,22 +19,33 @@ const BRIDGE_FILTERING_V6: &str = "/proc/sys/net/bridge/bridge-nf-call-ip6tables
 const COMMENT: &str = "coracle-pods";
 
 pub async fn switch_on() -> Result<(), Error> {
+    if !Path::new(BRIDGE_FILTERING).exists()
+        && let Some(modprobe) = find("modprobe")
+    {
+        // Whether it worked is seen below.
+        Command::new(modprobe).arg("br_netfilter").output().await.ok();
+    }
+    switched_off()?.try_for_each(|switch| fs::write(switch, "1").map_err(|cause| Error::Switch { switch, cause }))
+}
+
+/// What [`switch_on`] would meet if it loaded no module. Changes nothing.
+pub fn check_switches() -> Result<(), Error> {
+    let is_stuck = |switch: &&str| access(*switch, Access::WRITE_OK) == Err(Errno::ROFS);
+    switched_off()?.find(is_stuck).map_or(Ok(()), |switch| Err(Error::Switch { switch, cause: Errno::ROFS.into() }))
+}
+
+fn switched_off() -> Result<impl Iterator<Item = &'static str>, Error> {
     if !Path::new(BRIDGE_FILTERING).exists() {
-        if let Some(modprobe) = find("modprobe") {
-            // Whether it worked is seen below.
-            Command::new(modprobe).arg("br_netfilter").output().await.ok();
-        }
-        if !Path::new(BRIDGE_FILTERING).exists() {
-            return Err(Error::NoBridgeFiltering);
-        }
+        return Err(Error::NoBridgeFiltering);
     }
     let v6 = Some(BRIDGE_FILTERING_V6).filter(|switch| Path::new(switch).exists());
-    for switch in [FORWARDING, BRIDGE_FILTERING].into_iter().chain(v6) {
-        if !fs::read(switch).is_ok_and(|value| value.starts_with(b"1")) {
-            fs::write(switch, "1").map_err(|cause| Error::Switch { switch, cause })?;
-        }
-    }
-    Ok(())
+    let all = [FORWARDING, BRIDGE_FILTERING].into_iter().chain(v6);
+    Ok(all.filter(|switch| !fs::read(switch).is_ok_and(|value| value.starts_with(b"1"))))
+}
+
+/// Merely asking the legacy program would make the kernel load its tables.
+pub fn has_legacy_iptables() -> bool {
+    fs::read_to_string("/proc/net/ip_tables_names").is_ok_and(|tables| tables.contains("filter"))
 }
 
 /// An accept in our table does not undo a drop in another. So where iptables drops what is forwarded, as Docker and ufw
@@ -48,9 +61,7 @@ pub async fn revoke() {
 
 /// `commands` says what to do, given the rules that there are.
 async fn edit_iptables(commands: impl Fn(&str) -> Vec<String>) {
-    // Merely asking the legacy program would make the kernel load its tables.
-    let has_legacy = fs::read_to_string("/proc/net/ip_tables_names").is_ok_and(|tables| tables.contains("filter"));
-    for program in ["iptables"].into_iter().chain(has_legacy.then_some("iptables-legacy")).filter_map(find) {
+    for program in ["iptables"].into_iter().chain(has_legacy_iptables().then_some("iptables-legacy")).filter_map(find) {
         let run = async |arguments: &str| Command::new(&program).arg("-w").args(arguments.split(' ')).output().await;
         let Ok(listing) = run("-S").await else { continue };
         for command in commands(&String::from_utf8_lossy(&listing.stdout)) {

@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio::process::Command;
 
 use super::programs::{self, Programs};
-use super::{RuntimeConfig, answering, listener};
+use super::{Registries, RuntimeConfig, answering, listener};
 use crate::cri::Cri;
 use crate::error::at;
 use crate::{Error, image};
@@ -38,20 +38,16 @@ pub struct Containerd {
     data_dir: PathBuf,
     programs: Programs,
     networks: &'static str,
+    registries: Registries,
 }
 
 impl Containerd {
     /// Changes nothing.
     pub fn check(config: &RuntimeConfig) -> Result<Self, Error> {
         let (programs, data_dir) = (Programs::find()?, config.data_dir.clone());
-        match other_owner(&data_dir).filter(|_| !tasks().is_empty()) {
-            Some(owner) => Err(Error::OtherCluster(owner)),
-            None => Ok(Self {
-                data_dir,
-                programs,
-                networks: if config.has_own_network { CNI_DIRECTORY } else { "/etc/cni/net.d" },
-            }),
-        }
+        check_vacant(&data_dir)?;
+        let networks = if config.has_own_network { CNI_DIRECTORY } else { "/etc/cni/net.d" };
+        Ok(Self { data_dir, programs, networks, registries: config.registries.clone() })
     }
 
     fn file(&self, name: &str) -> PathBuf {
@@ -67,6 +63,7 @@ impl Containerd {
             Some((key, "RUNC")) => format!("{key}{}\n", json!(self.programs.runc.to_string_lossy())),
             Some((key, "PLUGINS")) => format!("{key}{}\n", json!(self.programs.plugins)),
             Some((key, "NETWORKS")) => format!("{key}{}\n", json!(self.networks)),
+            Some((key, "REGISTRIES")) => format!("{key}{}\n", json!(self.registries.directory())),
             Some((key, "PAUSE_IMAGE")) => format!("{key}{}\n", json!(image::pause::NAME)),
             Some((key, "RESTRICT_OOM_SCORE")) => format!("{key}{restricted}\n"),
             _ => format!("{line}\n"),
@@ -77,6 +74,7 @@ impl Containerd {
     /// Returns once a containerd with today's configuration answers.
     pub async fn ensure_running(&self, cri: &Cri) -> Result<(), Error> {
         let config = self.config();
+        self.registries.write()?;
         if let Some(running) = listener(Path::new(SOCKET)).await {
             let ours = fs::canonicalize(OWNER).ok() == fs::canonicalize(&self.data_dir).ok();
             let its_config = fs::read_to_string(self.file("config.toml")).ok().filter(|_| ours);
@@ -171,6 +169,11 @@ pub fn directory(data_dir: &Path) -> PathBuf {
 
 fn other_owner(data_dir: &Path) -> Option<PathBuf> {
     fs::canonicalize(OWNER).ok().filter(|owner| fs::canonicalize(data_dir).ok().as_ref() != Some(owner))
+}
+
+/// Fails while the pods of another data directory run.
+pub fn check_vacant(data_dir: &Path) -> Result<(), Error> {
+    other_owner(data_dir).filter(|_| !tasks().is_empty()).map_or(Ok(()), |owner| Err(Error::OtherCluster(owner)))
 }
 
 /// Whether this host's containerd, mounts and network are those of another data directory.

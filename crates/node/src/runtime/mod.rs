@@ -2,6 +2,7 @@
 
 pub mod containerd;
 pub mod programs;
+mod registries;
 
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep};
 
 use self::containerd::Containerd;
+pub use self::registries::Registries;
 use crate::backoff::{Backoff, pause_since};
 use crate::cri::{self, Cri};
 use crate::error::at;
@@ -24,7 +26,7 @@ use crate::{Error, image};
 /// How long a runtime that someone else starts may take to answer.
 const FOREIGN_PATIENCE: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct RuntimeConfig {
     /// Coracle's data directory, as an absolute path.
     pub data_dir: PathBuf,
@@ -32,6 +34,8 @@ pub struct RuntimeConfig {
     pub cri_endpoint: Option<PathBuf>,
     /// Otherwise pods get their network from the CNI configuration in `/etc/cni/net.d`.
     pub has_own_network: bool,
+    /// For a containerd of our own.
+    pub registries: Registries,
 }
 
 impl RuntimeConfig {
@@ -57,7 +61,7 @@ impl RuntimeConfig {
         {
             cri_endpoint.get_or_insert(socket);
         }
-        Self { data_dir: self.data_dir.clone(), cri_endpoint, has_own_network: containerd::has_own_network() }
+        Self { cri_endpoint, has_own_network: containerd::has_own_network(), ..self.clone() }
     }
 }
 
@@ -70,12 +74,19 @@ pub fn preflight(config: &RuntimeConfig) -> Result<(), Error> {
     if !rustix::process::geteuid().is_root() {
         return Err(Error::NotRoot);
     }
+    obstacles(config).into_iter().next().map_or(Ok(()), Err)
+}
+
+/// All that would keep even root from it, as far as this user can tell. Changes nothing.
+pub fn obstacles(config: &RuntimeConfig) -> Vec<Error> {
     if config.cri_endpoint.is_none() {
-        return Containerd::check(config).map(drop);
+        return programs::missing().chain(containerd::check_vacant(&config.data_dir).err()).collect();
     }
     let socket = config.socket();
-    let connected = std::os::unix::net::UnixStream::connect(&socket);
-    connected.map(drop).map_err(|cause| Error::NoRuntime { socket, cause: cause.to_string() })
+    Vec::from_iter(std::os::unix::net::UnixStream::connect(&socket).err().map(|cause| match cause.kind() {
+        io::ErrorKind::PermissionDenied if !rustix::process::geteuid().is_root() => Error::NotRoot,
+        _ => Error::NoRuntime { socket, cause: cause.to_string() },
+    }))
 }
 
 /// A container runtime that has answered.
@@ -202,8 +213,7 @@ mod tests {
     #[test]
     fn an_endpoint_is_a_path_or_a_unix_url() {
         for endpoint in ["/run/c.sock", "unix:///run/c.sock"] {
-            let config =
-                RuntimeConfig { data_dir: "/data".into(), cri_endpoint: Some(endpoint.into()), has_own_network: true };
+            let config = RuntimeConfig { cri_endpoint: Some(endpoint.into()), ..RuntimeConfig::default() };
             assert_eq!(config.socket(), Path::new("/run/c.sock"));
         }
     }

@@ -17,19 +17,24 @@ pub struct Programs {
 
 impl Programs {
     pub fn find() -> Result<Self, Error> {
-        let containerd = find("containerd", "containerd")?;
-        find("containerd-shim-runc-v2", "containerd")?;
-        ctr()?;
-        Ok(Self { containerd, runc: find("runc", "runc")?, plugins: plugins()? })
+        missing().next().map_or(Ok(()), Err)?;
+        Ok(Self { containerd: find("containerd")?, runc: find("runc")?, plugins: plugins()? })
     }
 }
 
+/// One error for each package that has to be installed.
+pub fn missing() -> impl Iterator<Item = Error> {
+    let of_containerd = ["containerd", "containerd-shim-runc-v2", "ctr"].into_iter().find_map(|it| find(it).err());
+    [of_containerd, find("runc").err(), plugins().err()].into_iter().flatten()
+}
+
 pub fn ctr() -> Result<PathBuf, Error> {
-    find("ctr", "containerd")
+    find("ctr")
 }
 
 /// Looks also in the system's own directories, which `su` and cron leave out of `PATH`.
-fn find(program: &'static str, package: &'static str) -> Result<PathBuf, Error> {
+fn find(program: &'static str) -> Result<PathBuf, Error> {
+    let package = if program == "runc" { program } else { "containerd" };
     let path = env::var_os("PATH").unwrap_or_default();
     let mut files = env::split_paths(&path).chain(["/usr/sbin".into(), "/sbin".into()]).map(|dir| dir.join(program));
     files.find(|file| file.is_absolute() && file.is_file()).ok_or(Error::MissingProgram { program, package })
