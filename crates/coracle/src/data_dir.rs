@@ -14,7 +14,7 @@ use crate::files;
 
 /// The version of the layout and of every format in it, kept in the file `format`. Format 1 had no keys for tokens
 /// and Secrets: they are made when they are missing.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 
 pub const SETTINGS: &str = "settings.json";
 pub const DATABASE: &str = "state.db";

@@ -9,18 +9,28 @@ pub const FIRST_REVISION: Revision = 1;
 
 pub struct Ledger {
     revision: Revision,
-    keys: HashMap<Box<str>, Revision>,
+    keys: HashMap<Box<str>, Span>,
 }
 
-/// A record, with the revision that it makes obsolete.
+/// The revisions that created a key, and that last wrote it.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub first: Revision,
+    pub last: Revision,
+}
+
+/// A record, with its key's span before it.
 pub struct Entry {
     pub record: Record,
-    pub replaces: Option<Revision>,
+    pub replaces: Option<Span>,
 }
 
 impl Ledger {
-    pub fn new(revision: Revision, content: &[Record]) -> Self {
-        Self { revision, keys: content.iter().map(|record| (record.key.as_str().into(), record.revision)).collect() }
+    /// `keys` are those that exist, each with the revision that created it.
+    pub fn new(revision: Revision, keys: &[(Revision, Record)]) -> Self {
+        let span =
+            |(first, last): &(_, Record)| (last.key.as_str().into(), Span { first: *first, last: last.revision });
+        Self { revision, keys: keys.iter().map(span).collect() }
     }
 
     pub fn revision(&self) -> Revision {
@@ -29,18 +39,20 @@ impl Ledger {
 
     /// Gives each change its revision, unless one of them expects what is not so.
     pub fn admit(&mut self, changes: Vec<Change>) -> Result<Vec<Entry>, Error> {
-        if let Some(stale) = changes.iter().find(|change| self.keys.get(&*change.key).copied() != change.expected) {
+        let is_stale = |change: &&Change| self.keys.get(&*change.key).map(|span| span.last) != change.expected;
+        if let Some(stale) = changes.iter().find(is_stale) {
             return Err(Error::Conflict { key: stale.key.clone() });
         }
-        let enter = |Change { key, expected, action }| {
+        let enter = |Change { key, action, .. }| {
             let value = match action {
                 Action::Put(value) => Some(value),
                 Action::Delete => None,
                 Action::Keep => return None,
             };
             self.revision += 1;
-            self.set(&key, value.is_some().then_some(self.revision));
-            Some(Entry { record: Record { key, revision: self.revision, value }, replaces: expected })
+            let (replaces, last) = (self.keys.get(&*key).copied(), self.revision);
+            self.set(&key, value.is_some().then(|| Span { first: replaces.map_or(last, |span| span.first), last }));
+            Some(Entry { record: Record { key, revision: last, value }, replaces })
         };
         Ok(changes.into_iter().filter_map(enter).collect())
     }
@@ -53,9 +65,9 @@ impl Ledger {
         }
     }
 
-    fn set(&mut self, key: &str, revision: Option<Revision>) {
-        match revision {
-            Some(revision) => self.keys.insert(key.into(), revision),
+    fn set(&mut self, key: &str, span: Option<Span>) {
+        match span {
+            Some(span) => self.keys.insert(key.into(), span),
             None => self.keys.remove(key),
         };
     }

@@ -83,6 +83,7 @@ fn what_each_release_has_stored_opens_whole() {
         unpack("data-format-1.tar.gz"),
         "coracle snapshot restore /run/before-migration-*".into(),
         unpack("data-format-2.tar.gz"),
+        unpack("data-format-3.tar.gz"),
         format!("coracle snapshot restore {FIXTURES}/format-1.snapshot"),
     ] {
         cluster.run(&preparation);

@@ -1,7 +1,8 @@
-//! The database's format: one table keyed by revision, with no other index.
+//! The database's format: one table with a row for each key, and no index.
 //!
-//! An append also deletes the rows that it makes obsolete, so the file's size follows the live keys. A deletion leaves
-//! a row without a value only while it is the newest, because the newest row is what remembers the revision.
+//! A row is numbered by the revision that created its key, and is overwritten where it stands. So a renewed lease costs
+//! one page, where deleting a row and adding another has SQLite rebalance up to six. A deletion leaves a row without a
+//! value only while it is the newest change, because the newest change is what remembers the revision.
 
 use std::path::Path;
 
@@ -13,19 +14,22 @@ use super::mark::Mark;
 use crate::ledger::Entry;
 use crate::{Content, Error, Keyring, Record, Revision};
 
-/// Kept in SQLite's `user_version`. Format 1 had no encrypted values.
-const FORMAT: u32 = 2;
+/// Kept in SQLite's `user_version`. Format 1 had no encrypted values, and up to format 2 each write made a new row.
+const FORMAT: u32 = 3;
 
 const SETTINGS: &str = "
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
+    PRAGMA wal_autocheckpoint = 1500;
     PRAGMA journal_size_limit = 8388608;
     PRAGMA cache_size = -1024;";
 
-/// A row's revision is its number plus the offset, which lets a restore move all revisions forward.
+/// A row's revision is the sum of its number, its age and the offset, which lets a restore move all revisions forward.
 const TABLES: &str = "
     CREATE TABLE log (number INTEGER PRIMARY KEY, key TEXT NOT NULL, value BLOB) STRICT;
     CREATE TABLE revisions (offset INTEGER NOT NULL) STRICT;";
+/// What format 3 adds to [`TABLES`].
+const AGES: &str = "ALTER TABLE log ADD COLUMN age INTEGER NOT NULL DEFAULT 0;";
 
 pub struct Log {
     connection: Connection,
@@ -41,7 +45,8 @@ impl Log {
         if format_of(&connection)? == 0 {
             connection.execute_batch(&format!(
                 "PRAGMA auto_vacuum = FULL; {SETTINGS}
-                 BEGIN; {TABLES} INSERT INTO revisions VALUES ({revision}); PRAGMA user_version = {FORMAT}; COMMIT;"
+                 BEGIN; {TABLES} {AGES} INSERT INTO revisions VALUES ({revision});
+                 PRAGMA user_version = {FORMAT}; COMMIT;"
             ))?;
         }
         Ok(())
@@ -66,7 +71,8 @@ impl Log {
         }
         let offset =
             connection.query_one("SELECT offset FROM revisions", [], |row| row.get(0)).map(i64::cast_unsigned)?;
-        let newest: i64 = connection.query_one("SELECT coalesce(max(number), 0) FROM log", [], |row| row.get(0))?;
+        let sql = format!("SELECT coalesce(max(number + {}), 0) FROM log", age_in(&connection)?);
+        let newest: i64 = connection.query_one(&sql, [], |row| row.get(0))?;
         let mark = Mark::beside(path);
         mark.check(offset + newest.cast_unsigned())?;
         connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
@@ -81,8 +87,12 @@ impl Log {
             log.keyring.add_key()?;
         }
         // An upgrade, or a rotation that was cut short.
-        if format_of(&log.connection)? < FORMAT || log.keyring.has_old_keys() {
+        let format = format_of(&log.connection)?;
+        if format < 2 || log.keyring.has_old_keys() {
             log.reseal()?;
+        }
+        if format < FORMAT {
+            log.connection.execute_batch(&format!("BEGIN; {AGES} PRAGMA user_version = {FORMAT}; COMMIT;"))?;
         }
         Ok(log)
     }
@@ -111,23 +121,29 @@ impl Log {
         }
         transaction.commit()?;
         // Replaced and deleted values linger in the unused parts of pages, and in the write-ahead log.
-        self.connection.execute_batch(&format!(
-            "PRAGMA temp_store = MEMORY; VACUUM; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA user_version = {FORMAT};"
-        ))?;
+        self.connection.execute_batch("PRAGMA temp_store = MEMORY; VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")?;
         self.keyring.drop_old_keys()
     }
 
     pub fn read(&self) -> Result<Content, Error> {
-        let mut statement = self.connection.prepare("SELECT number, key, value FROM log ORDER BY number")?;
-        let mut records = Vec::new();
-        for row in statement.query_map([], |row| <(i64, String, Option<Vec<u8>>)>::try_from(row))? {
-            let (number, key, stored) = row?;
+        let (revision, rows) = self.rows()?;
+        Ok(Content { revision, records: rows.into_iter().map(|(_, record)| record).collect() })
+    }
+
+    /// The revision, and each key that exists with the revision that created it, in the order of their last writes.
+    pub fn rows(&self) -> Result<(Revision, Vec<(Revision, Record)>), Error> {
+        let sql = format!("SELECT number, {}, key, value FROM log", age_in(&self.connection)?);
+        let (mut statement, mut rows) = (self.connection.prepare(&sql)?, Vec::new());
+        for row in statement.query_map([], |row| <(i64, i64, String, Option<Vec<u8>>)>::try_from(row))? {
+            let (number, age, key, stored) = row?;
             let value = stored.map(|stored| self.keyring.open(&key, stored)).transpose()?.map(Bytes::from);
-            records.push(Record { revision: self.offset + number.cast_unsigned(), key, value });
+            let first = self.offset + number.cast_unsigned();
+            rows.push((first, Record { revision: first + age.cast_unsigned(), key, value }));
         }
-        let revision = records.last().map_or(self.offset, |newest| newest.revision);
-        records.retain(|record| record.value.is_some());
-        Ok(Content { revision, records })
+        rows.sort_unstable_by_key(|(_, record)| record.revision);
+        let revision = rows.last().map_or(self.offset, |(_, newest)| newest.revision);
+        rows.retain(|(_, record)| record.value.is_some());
+        Ok((revision, rows))
     }
 
     /// Returns once all `entries` are on disk; otherwise none is.
@@ -135,22 +151,35 @@ impl Log {
         let number = |revision: Revision| (revision - self.offset).cast_signed();
         let transaction = self.connection.transaction()?;
         {
-            let mut insert = transaction.prepare_cached("INSERT INTO log VALUES (?, ?, ?)")?;
+            let mut insert = transaction.prepare_cached("INSERT INTO log VALUES (?, ?, ?, 0)")?;
+            let mut update =
+                transaction.prepare_cached("UPDATE log SET value = ?, age = ? - number WHERE number = ?")?;
             let mut delete = transaction.prepare_cached("DELETE FROM log WHERE number = ?")?;
-            let mut delete_marker = transaction.prepare_cached("DELETE FROM log WHERE number = ? AND value IS NULL")?;
-            for Entry { record, replaces } in entries {
-                if let Some(obsolete) = *replaces {
-                    delete.execute([number(obsolete)])?;
-                }
-                delete_marker.execute([number(record.revision) - 1])?;
-                let stored = record.value.as_deref().map(|value| self.keyring.seal(&record.key, value)).transpose()?;
-                insert.execute(params![number(record.revision), record.key, stored])?;
+            if let Some(first) = entries.first() {
+                let sql = "DELETE FROM log WHERE number = ? AND value IS NULL";
+                transaction.prepare_cached(sql)?.execute([number(first.record.revision) - 1])?;
+            }
+            for Entry { record: Record { key, revision, value }, replaces } in entries {
+                let stored = value.as_deref().map(|value| self.keyring.seal(key, value)).transpose()?;
+                match (stored, replaces.map(|span| number(span.first))) {
+                    (Some(stored), None) => insert.execute(params![number(*revision), key, stored])?,
+                    (Some(stored), Some(row)) => update.execute(params![stored, number(*revision), row])?,
+                    (None, row) => delete.execute([row])?,
+                };
+            }
+            if let Some(Record { key, revision, value: None }) = entries.last().map(|last| &last.record) {
+                insert.execute(params![number(*revision), key, None::<&[u8]>])?;
             }
         }
         transaction.commit()?;
         entries.last().inspect(|last| self.mark.advance(last.record.revision));
         Ok(())
     }
+}
+
+/// A row's age, in SQL.
+fn age_in(connection: &Connection) -> Result<&'static str, Error> {
+    Ok(if format_of(connection)? < 3 { "0" } else { "age" })
 }
 
 /// Zero for a file that has no tables yet.
@@ -198,6 +227,32 @@ mod tests {
         log.append(&entries).unwrap();
         let rows: i64 = log.connection.query_one("SELECT count(*) FROM log", [], |row| row.get(0)).unwrap();
         assert_eq!((rows, log.read().unwrap()), (1, Content { revision: ledger.revision(), records: Vec::new() }));
+    }
+
+    #[test]
+    fn rewriting_a_key_writes_one_page_and_its_revision_outlasts_a_restart() {
+        for neighbours in 0..12 {
+            let directory = tempfile::tempdir().unwrap();
+            let (path, wal) = (directory.path().join("db"), directory.path().join("db-wal"));
+            let (mut log, mut ledger) = (open(&path).unwrap(), Ledger::new(FIRST_REVISION, &[]));
+            let others = (0..neighbours).map(|key| put(&key.to_string(), None, 400 + key * 300));
+            log.append(&ledger.admit(others.chain([put("lease", None, 900)]).collect()).unwrap()).unwrap();
+            let mut sizes = Vec::new();
+            for _ in 0..5 {
+                log.append(&ledger.admit(vec![put("lease", Some(ledger.revision()), 900)]).unwrap()).unwrap();
+                sizes.push(wal.metadata().unwrap().len());
+            }
+            assert_eq!(sizes[4] - sizes[1], 3 * (4096 + 24), "beside {neighbours} other keys");
+
+            drop(log);
+            let mut log = open(&path).unwrap();
+            let (revision, rows) = log.rows().unwrap();
+            assert_eq!((revision, rows[neighbours].1.revision), (ledger.revision(), ledger.revision()));
+            let delete = Change { key: "lease".into(), expected: Some(revision), action: Action::Delete };
+            log.append(&Ledger::new(revision, &rows).admit(vec![delete]).unwrap()).unwrap();
+            let content = log.read().unwrap();
+            assert_eq!((content.revision, content.records.len()), (revision + 1, neighbours));
+        }
     }
 
     #[test]

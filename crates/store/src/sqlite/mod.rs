@@ -53,11 +53,13 @@ impl Sqlite {
     /// Brings the database up to the current format. The caller sees to it that no other process has it open.
     pub fn open(path: &Path, keyring: Keyring) -> Result<Store, Error> {
         let log = Log::open(path, keyring)?;
-        let Content { revision, records: content } = log.read()?;
+        let (revision, rows) = log.rows()?;
+        let ledger = Ledger::new(revision, &rows);
+        let content = rows.into_iter().map(|(_, record)| record).collect();
         let durable = Arc::new(AtomicU64::new(revision));
         let (jobs, queue) = mpsc::channel(GROUP);
         let (sender, feed) = mpsc::channel(FEED_CAPACITY);
-        let writer = Writer { log, ledger: Ledger::new(revision, &content), durable: durable.clone(), feed: sender };
+        let writer = Writer { log, ledger, durable: durable.clone(), feed: sender };
         thread::Builder::new()
             .name("store".into())
             .spawn(move || writer.run(queue))
