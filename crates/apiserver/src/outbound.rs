@@ -186,7 +186,7 @@ impl Review<'_> {
         let mut review = json!({"kind": self.kind, "apiVersion": api_version});
         review["request"] = request;
 
-        let url = format!("{}?timeout={}s", peer.url(), self.patience.as_secs());
+        let url = format!("{}?timeout={}s", with_clean_path(&peer.url()), self.patience.as_secs());
         let exchange = async {
             let request = Request::post(&url).header(CONTENT_TYPE, JSON).header(ACCEPT, JSON);
             let request = request.header(USER_AGENT, "kube-apiserver-admission").body(whole(review.to_string()));
@@ -204,6 +204,22 @@ impl Review<'_> {
             None => Ok(answer.take_at("response")),
         }
     }
+}
+
+/// As upstream calls a webhook. envtest registers `https://HOST//PATH`, which a Go server would answer with a redirect.
+fn with_clean_path(url: &str) -> String {
+    // The scheme, the nothing between its slashes, and the host.
+    const ORIGIN: usize = 3;
+    let mut parts = url.split('/');
+    let mut kept = Vec::from_iter(parts.by_ref().take(ORIGIN));
+    for part in parts {
+        match part {
+            "" | "." => {}
+            ".." => kept.truncate(ORIGIN.max(kept.len() - 1)),
+            _ => kept.push(part),
+        }
+    }
+    kept.join("/")
 }
 
 pub fn whole(bytes: impl Into<Bytes>) -> Body {
@@ -236,6 +252,14 @@ mod tests {
     use hyper::body::Frame;
 
     use super::*;
+
+    #[test]
+    fn a_webhook_is_called_at_its_clean_path() {
+        for path in ["/a/b", "//a/b", "/a/./b/", "/../x/../a//b"] {
+            assert_eq!(with_clean_path(&format!("https://host:1{path}")), "https://host:1/a/b");
+        }
+        assert_eq!(with_clean_path("https://host"), "https://host");
+    }
 
     #[tokio::test]
     async fn hanging_up_ends_only_a_body_that_has_no_other_end() {
