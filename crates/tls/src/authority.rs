@@ -56,7 +56,7 @@ pub struct Authority {
 
 impl Authority {
     pub fn generate() -> Result<Self, Error> {
-        Self::around("coracle-ca", &KeyPair::generate()?)
+        Self::around("coracle-ca", &new_key()?)
     }
 
     /// Another authority, which follows from this one's key and `name`. So every server of a cluster has the same one
@@ -93,7 +93,7 @@ impl Authority {
 
     /// A new key, and a certificate for it.
     pub fn issue(&self, subject: &Subject, now: Timestamp) -> Result<Credential, Error> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Credential { certificate: self.vouch(subject, &key, now - SKEW..now + LIFE)?, key: key.serialize_pem() })
     }
 
@@ -120,6 +120,11 @@ impl std::fmt::Debug for Authority {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         formatter.debug_struct("Authority").finish_non_exhaustive()
     }
+}
+
+/// On P-256, as upstream's elliptic keys are. A signature with the library's default, P-384, takes thirty times as long.
+pub(crate) fn new_key() -> Result<KeyPair, Error> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn named(name: &str, hosts: Vec<String>) -> Result<CertificateParams, Error> {

@@ -77,7 +77,7 @@ impl SigningRequest {
 
 /// A private key, in PEM.
 pub fn new_key() -> Result<String, Error> {
-    Ok(KeyPair::generate()?.serialize_pem())
+    Ok(crate::authority::new_key()?.serialize_pem())
 }
 
 /// A request, in PEM, that only shows that its sender holds `key`.

@@ -22,7 +22,7 @@ impl TokenKey {
 
     /// A new key, in PEM.
     pub fn generate() -> Result<String, Error> {
-        Ok(rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?.serialize_pem())
+        Ok(crate::authority::new_key()?.serialize_pem())
     }
 
     pub fn load(pem: &str) -> Result<Self, Error> {
