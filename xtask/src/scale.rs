@@ -10,11 +10,10 @@ use http::Method;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
+use crate::requests::{DEPLOYMENTS, PODS};
 use crate::scheduling::deployment;
 use crate::server::{Server, peak_memory};
 
-const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
-const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 const COUNT: usize = 30;
 const PATIENCE: Duration = Duration::from_secs(900);
 
@@ -70,14 +69,16 @@ async fn fill(client: &RestClient, replicas: u32, began: Instant) -> Result<Dura
     }
 }
 
-/// Creates, reads and deletes an object ten times a second, however long that takes, and returns each call's time.
+/// Creates, reads and deletes a pod ten times a second, however long that takes, and returns each call's time.
 async fn probe(client: &RestClient, is_done: &Cell<bool>) -> Result<Vec<Duration>> {
     let (mut rounds, mut ticks) = (JoinSet::new(), tokio::time::interval(Duration::from_millis(100)));
     while !is_done.get() {
         let name = format!("probe-{}", rounds.len());
-        let (own, object) = (format!("{MAPS}/{name}"), json!({"metadata": {"name": name}}));
+        // No scheduler takes it, so it goes at once.
+        let spec = json!({"schedulerName": "none", "containers": [{"name": "main", "image": "none"}]});
+        let (own, object) = (format!("{PODS}/{name}"), json!({"metadata": {"name": name}, "spec": spec}));
         let calls = [
-            client.request(Method::POST, MAPS).json_body(&object),
+            client.request(Method::POST, PODS).json_body(&object),
             client.get(&own),
             client.request(Method::DELETE, &own),
         ];

@@ -151,6 +151,14 @@ pub fn find_port(spec: &PodSpec, port: &IntOrString, protocol: &str) -> Option<i
     port.map(|port| port.container_port)
 }
 
+/// Drops what only a node reads and nearly every pod has: projected volumes, such as the token's, and mounts. Decoded,
+/// they are half of a pod. What is left must not be written back whole.
+pub fn lighten(pod: &mut Pod) {
+    let Some(spec) = &mut pod.spec else { return };
+    spec.volumes.iter_mut().for_each(|volumes| volumes.retain(|volume| volume.projected.is_none()));
+    spec.containers.iter_mut().for_each(|container| container.volume_mounts = None);
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, from_value, json};

@@ -35,10 +35,11 @@ use std::task::{Context, Poll};
 use ::http::{Request, Response, StatusCode};
 use bytes::Bytes;
 use coracle_store::Store;
-use coracle_tls::Identity;
+use coracle_tls::{Identity, ServerConfig};
 use futures::future::BoxFuture;
 use http_body_util::BodyExt;
 use serde_json::Value;
+use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
@@ -237,6 +238,12 @@ impl ApiServer {
     /// rights that roles give this user, and is never turned away for load.
     pub fn for_component(&self, user: &str) -> Self {
         Self { component: Some(access::Component), ..self.acting_as(access::identity_of(user)) }
+    }
+
+    /// Answers over TLS until the future is dropped. It is boxed so that HTTP is compiled here, for speed.
+    pub fn serve(&self, listener: TcpListener, tls: Arc<ServerConfig>) -> BoxFuture<'static, ()> {
+        let this = self.clone();
+        Box::pin(coracle_tls::serve(listener, tls, move |request| this.handle(request)))
     }
 
     /// Unless this handle acts as someone, the caller is the `Arc<Identity>` in the request's extensions.

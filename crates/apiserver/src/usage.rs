@@ -50,7 +50,7 @@ pub async fn read(call: &Call<'_>, query: &Query, render: &Renderer) -> Result<R
     }
     let mut documents = Vec::new();
     for object in &objects {
-        let key = (home(object).concat(), if resource.namespaced { object.life().uid } else { "" });
+        let key = (home(object).concat(), if resource.namespaced { &*object.life().uid } else { "" });
         documents.extend(figures.get(&key).map(|figures| document(call, object, figures)).transpose()?.flatten());
     }
     match (call.name, &documents[..]) {

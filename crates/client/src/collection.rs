@@ -72,12 +72,15 @@ impl Collection {
         segments.push(resource);
         segments.extend(name);
         segments.extend(self.subresource.as_deref());
-        segments.into_iter().try_fold(String::new(), |path, segment| match segment {
+        segments.into_iter().try_fold(String::with_capacity(128), |mut path, segment| match segment {
             "" => Err(Error::Request(format!("an empty name in a request for {}", self.resource))),
             _ if matches!(segment, "." | "..") || segment.contains(['/', '%']) => {
                 Err(Error::Request(format!("{segment:?} cannot be a name: it is '.' or '..', or holds '/' or '%'")))
             }
-            _ => Ok(format!("{path}/{}", utf8_percent_encode(segment, ESCAPED))),
+            _ => {
+                path.extend(["/"].into_iter().chain(utf8_percent_encode(segment, ESCAPED)));
+                Ok(path)
+            }
         })
     }
 

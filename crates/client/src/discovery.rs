@@ -133,7 +133,7 @@ impl Discovery {
         let mut catalog = Catalog::default();
         for path in ["/api", "/apis"] {
             let reply = self.rest.get(path).header("accept", AGGREGATED).json_bytes().await?;
-            let versions = match wire::decode::<Value>(&reply)?["kind"].as_str() {
+            let versions = match wire::decode::<Kinded>(&reply)?.kind.as_deref() {
                 Some("APIGroupDiscoveryList") => {
                     add_aggregated(&mut catalog, wire::decode(&reply)?);
                     continue;
@@ -152,6 +152,11 @@ impl Discovery {
         }
         Ok(catalog)
     }
+}
+
+#[derive(serde::Deserialize)]
+struct Kinded {
+    kind: Option<String>,
 }
 
 fn root(api_version: &str) -> String {

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::Method;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use kube::Resource;
@@ -60,12 +61,21 @@ struct Topic {
     last_recorded: Instant,
 }
 
-type Subject = [Option<String>; 7];
+/// What the events of a topic have in common, as one text.
+type Subject = Arc<str>;
 
-/// One Event object.
+/// One Event object. Thousands are remembered, so it is made only to be written.
 struct Series {
-    event: Box<Event>,
-    written_count: Option<i32>,
+    about: ObjectReference,
+    kind: &'static str,
+    reason: String,
+    /// What makes its name unique.
+    stamp: u64,
+    message: String,
+    count: i32,
+    /// Of its first and its latest occurrence.
+    times: [Time; 2],
+    written_count: i32,
     not_before: Instant,
 }
 
@@ -142,28 +152,27 @@ impl Memory {
 }
 
 impl Shared {
-    fn record(&self, about: &ObjectReference, kind: &str, reason: &str, mut message: String) {
+    fn record(&self, about: &ObjectReference, kind: &'static str, reason: &str, mut message: String) {
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-        let ObjectReference { kind: object_kind, namespace, name, uid, field_path, .. } = about.clone();
-        let subject = [object_kind, namespace, name, uid, field_path, Some(kind.to_owned()), Some(reason.to_owned())];
+        let object = [&about.kind, &about.namespace, &about.name, &about.uid, &about.field_path];
+        let subject = serde_json::to_string(&(object, kind, reason)).unwrap_or_default().into();
         let now = Time(self.clock.now());
 
         let mut memory = self.memory.lock();
         let stamp = memory.stamp(&now);
         let (number, Topic { series, .. }) = memory.topic(subject, stamp);
-        let known = series.iter().position(|series| series.event.message.as_ref() == Some(&message));
+        let known = series.iter().position(|series| series.message == message);
         let position = known.unwrap_or(series.len().min(MAX_MESSAGES - 1));
         if known.is_none() && position == MAX_MESSAGES - 1 {
             message.insert_str(0, "(combined from similar events): ");
         }
-        if position == series.len() {
-            let event = Box::new(self.first_event(about, kind, reason, stamp, &now));
+        if let Some(series) = series.get_mut(position) {
+            (series.count, series.message, series.times[1]) = (series.count.saturating_add(1), message, now);
+        } else {
+            let (about, reason, times, not_before) = (about.clone(), reason.into(), [now.clone(), now], Instant::now());
             series.reserve_exact(1);
-            series.push(Series { event, written_count: None, not_before: Instant::now() });
+            series.push(Series { about, kind, reason, stamp, message, count: 1, times, written_count: 0, not_before });
         }
-        let event = &mut series[position].event;
-        event.count = Some(event.count.unwrap_or(0).saturating_add(1));
-        (event.message, event.last_timestamp) = (Some(message), Some(now));
         self.queue.add(number);
         self.queue.add_after(SWEEP, FORGET_AFTER);
     }
@@ -178,7 +187,8 @@ impl Shared {
         }
     }
 
-    fn first_event(&self, about: &ObjectReference, kind: &str, reason: &str, stamp: u64, now: &Time) -> Event {
+    fn event(&self, series: &Series) -> Event {
+        let Series { about, stamp, times: [first, latest], .. } = series;
         // Some kinds allow names that an Event may not have.
         let name = about.name.as_deref().unwrap_or("event").to_ascii_lowercase();
         let name = name.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.', "-");
@@ -191,9 +201,12 @@ impl Shared {
                 ..ObjectMeta::default()
             },
             involved_object: about.clone(),
-            type_: Some(kind.to_owned()),
-            reason: Some(reason.to_owned()),
-            first_timestamp: Some(now.clone()),
+            type_: Some(series.kind.to_owned()),
+            reason: Some(series.reason.clone()),
+            message: Some(series.message.clone()),
+            count: Some(series.count),
+            first_timestamp: Some(first.clone()),
+            last_timestamp: Some(latest.clone()),
             source: Some(self.source.clone()),
             reporting_component: self.source.component.clone(),
             reporting_instance: self.source.host.clone(),
@@ -206,7 +219,7 @@ impl Shared {
             if *topic == SWEEP {
                 self.sweep();
             }
-            while let Some((event, exists)) = self.next_to_write(*topic) {
+            while let Some((stamp, event, exists)) = self.next_to_write(*topic) {
                 match Box::pin(self.write(&event, exists)).await {
                     Err(error) if error.is_transient() && topic.failures() < MAX_RETRIES => {
                         topic.retry();
@@ -217,45 +230,47 @@ impl Shared {
                     Err(error) => tracing::warn!("dropping the event {:?}: {error}", event.message.as_deref()),
                     Ok(()) => {}
                 }
-                self.mark_written(*topic, &event);
+                self.mark_written(*topic, stamp, event.count.unwrap_or_default());
             }
         }
     }
 
-    /// An event of the topic that is due, and whether it was written before. Those not yet due are scheduled.
-    fn next_to_write(&self, topic: u64) -> Option<(Box<Event>, bool)> {
+    /// An event of the topic that is due, with its stamp and whether it was written before. The others are scheduled.
+    fn next_to_write(&self, topic: u64) -> Option<(u64, Box<Event>, bool)> {
         let memory = self.memory.lock();
-        let unwritten = memory.topics.get(&topic)?.series.iter().filter(|it| it.written_count != it.event.count);
+        let unwritten = memory.topics.get(&topic)?.series.iter().filter(|it| it.written_count != it.count);
         let series = unwritten.min_by_key(|series| series.not_before)?;
         match series.not_before.saturating_duration_since(Instant::now()) {
-            Duration::ZERO => return Some((series.event.clone(), series.written_count.is_some())),
+            Duration::ZERO => return Some((series.stamp, Box::new(self.event(series)), series.written_count > 0)),
             wait => self.queue.add_after(topic, wait),
         }
         None
     }
 
-    fn mark_written(&self, topic: u64, event: &Event) {
+    fn mark_written(&self, topic: u64, stamp: u64, count: i32) {
         let mut memory = self.memory.lock();
         let mut series = memory.topics.get_mut(&topic).into_iter().flat_map(|topic| &mut topic.series);
-        if let Some(series) = series.find(|series| series.event.metadata.name == event.metadata.name) {
-            (series.written_count, series.not_before) = (event.count, Instant::now() + BETWEEN_REPEATS);
+        if let Some(series) = series.find(|series| series.stamp == stamp) {
+            (series.written_count, series.not_before) = (count, Instant::now() + BETWEEN_REPEATS);
         }
     }
 
     async fn write(&self, event: &Event, exists: bool) -> Result<()> {
         let key = crate::Key::of(event);
         let events = self.events.namespace(key.namespace());
+        // The reply is not decoded.
+        let create = || events.collection.request(Method::POST, None, None).json_body(event).bytes();
         if !exists {
-            match events.create(event).await {
+            match create().await {
                 // An earlier attempt took effect after all.
                 Err(error) if error.is_already_exists() => {}
                 outcome => return outcome.map(drop),
             }
         }
         let repeat = json!({"count": event.count, "lastTimestamp": event.last_timestamp, "message": event.message});
-        match events.patch(key.name(), &Patch::Merge(repeat)).await {
+        match Patch::Merge(repeat).attach(events.collection.named(Method::PATCH, key.name())).bytes().await {
             // It has expired.
-            Err(error) if error.is_not_found() => events.create(event).await.map(drop),
+            Err(error) if error.is_not_found() => create().await.map(drop),
             outcome => outcome.map(drop),
         }
     }

@@ -154,6 +154,12 @@ impl<K> ResourceClient<K> {
         self.with(|collection| collection.metadata_only = true)
     }
 
+    /// The same resource, with objects of another type, such as one that has only the fields that the caller needs.
+    #[must_use]
+    pub fn cast<T>(&self) -> ResourceClient<T> {
+        self.with(|_| {})
+    }
+
     /// Any subresource, whose replies are of type `T`.
     pub fn subresource<T>(&self, name: &str) -> SubresourceClient<T> {
         SubresourceClient(self.with(|collection| collection.subresource = Some(name.to_owned())))

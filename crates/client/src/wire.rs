@@ -1,5 +1,7 @@
 //! What replies look like on the wire. Everything above this module sees JSON alone.
 
+use std::borrow::Cow;
+
 use bytes::{Bytes, BytesMut};
 use coracle_api::protobuf;
 use futures::stream::BoxStream;
@@ -28,7 +30,26 @@ pub(crate) fn accept(protobuf: bool, form: Option<&str>) -> String {
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
-    serde_json::from_slice(json).map_err(Error::decode)
+    // Checking the whole is much quicker than checking each string.
+    serde_json::from_str(str::from_utf8(json).map_err(Error::decode)?).map_err(Error::decode)
+}
+
+/// Cuts out `metadata.managedFields`, which would take longer to decode than the rest of most objects.
+pub(crate) fn unmanaged(json: &[u8]) -> Result<Cow<'_, [u8]>> {
+    #[derive(Deserialize)]
+    struct Outer<'a> {
+        #[serde(borrow)]
+        metadata: Option<Inner<'a>>,
+    }
+    #[derive(Deserialize)]
+    struct Inner<'a> {
+        #[serde(borrow, rename = "managedFields")]
+        managed: Option<&'a RawValue>,
+    }
+    let outer: Outer = serde_json::from_slice(json).map_err(Error::decode)?;
+    let Some(managed) = outer.metadata.and_then(|metadata| metadata.managed) else { return Ok(json.into()) };
+    let start = managed.get().as_ptr().addr() - json.as_ptr().addr();
+    Ok([&json[..start], b"null", &json[start + managed.get().len()..]].concat().into())
 }
 
 pub(crate) fn to_json(response: Response<Bytes>) -> Result<Bytes> {
@@ -174,5 +195,23 @@ impl Frames {
         };
         let length = std::mem::take(&mut self.searched) + offset + 1;
         Some(self.buffer.split_to(length).freeze())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn only_the_objects_own_managed_fields_are_cut_out() {
+        let like = json!({"managedFields": [{"manager": "é]"}]});
+        let mut object = json!({"data": {"metadata": like}, "metadata": like, "spec": like});
+        let texts = [object.to_string(), format!("{object:#}")];
+        object["metadata"]["managedFields"].take();
+        for text in texts.iter().chain([&object.to_string()]) {
+            assert_eq!(decode::<Value>(&unmanaged(text.as_bytes()).unwrap()).unwrap(), object);
+        }
     }
 }

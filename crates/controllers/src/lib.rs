@@ -35,6 +35,7 @@ mod world;
 
 use coracle_ambient::{Clock, Random};
 use coracle_client::{Clientset, InformerFactory, Result};
+use futures::future::{BoxFuture, FutureExt};
 use ipnet::Ipv4Net;
 use tokio::task::JoinSet;
 
@@ -65,14 +66,15 @@ pub fn user(account: &str) -> String {
 /// `connect` gives the client of a service account in `kube-system`, such as `deployment-controller`. Each controller
 /// has its own, and needs only the role `system:controller:NAME`. The informers must be able to list everything.
 ///
-/// Garbage collection, namespace deletion and quotas follow every kind. They begin when they are ready and
-/// are not waited for, so that one broken API group does not hold up the rest.
+/// Garbage collection, namespace deletion and quotas follow every kind. They are not waited for, so that one broken API
+/// group does not hold up the rest. Listing every kind takes as long as all else, and begins when `urgent` has ended.
 pub async fn start(
     config: Config,
     connect: &(dyn Fn(&str) -> Clientset + Sync),
     informers: &InformerFactory,
     clock: Clock,
     random: Random,
+    urgent: BoxFuture<'static, ()>,
 ) -> Result<JoinSet<()>> {
     let mut engine = Engine::new(connect, informers, clock, random);
     namespace_defaults::start(&mut engine, config.root_ca.clone());
@@ -94,6 +96,7 @@ pub async fn start(
     let inventory = inventory::Inventory::default();
     let listeners = [garbage::start, namespace::start, quota::start].map(|start| start(&mut engine, &inventory));
     let mut tasks = engine.synced().await?;
-    tasks.spawn(inventory.follow(informers.clientset().clone(), listeners.into()));
+    let client = informers.clientset().clone();
+    tasks.spawn(urgent.then(|()| inventory.follow(client, listeners.into())));
     Ok(tasks)
 }

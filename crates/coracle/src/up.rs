@@ -123,9 +123,9 @@ pub async fn start(flags: &Up, data: &mut DataDir) -> Result<Running> {
         true => anyhow::anyhow!("{error}; {}", database::way_to_restore(data)),
         false => error.into(),
     })?;
-    let (handle, url) = (server.clone(), local_url(listening));
+    let url = local_url(listening);
     let greeting = format!("at {url}; export KUBECONFIG={}", kubeconfig.path.display());
-    serving.spawn(coracle_tls::serve(listener, credentials.api_server(names)?, move |request| handle.handle(request)));
+    serving.spawn(server.serve(listener, credentials.api_server(names)?));
     serving.spawn(kubeconfig.keep_fresh(url, credentials.authority.clone(), clock)?);
     serving.spawn(snapshot::automatic::daily(data.clone(), server.clone(), clock));
 

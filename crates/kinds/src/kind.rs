@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use coracle_api::name;
+use coracle_api::{json, name};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -38,6 +38,7 @@ pub(crate) struct Kind {
     pub validate_status: Rules,
 
     pub columns: &'static [Heading],
+    /// Each cell must have [paths](Cell::paths).
     pub selectable: &'static [(&'static str, Cell)],
 
     pub grace_period: fn(&Value, Option<i64>) -> Option<i64>,
@@ -171,9 +172,13 @@ impl Strategy for &'static Kind {
         self.selectable.iter().map(|(name, _)| (*name).to_owned()).collect()
     }
 
-    fn field_values(&self, object: &Value) -> Vec<String> {
-        let values = self.read(object, self.selectable.iter().map(|(_, cell)| cell), Timestamp::UNIX_EPOCH);
-        values.iter().map(table::plain).collect()
+    fn field_values(&self, json: &[u8]) -> Result<Vec<String>, coracle_api::Error> {
+        let cells = self.selectable.iter().map(|(_, cell)| cell);
+        let object = match self.view {
+            Some(_) => json::parse_reply(json)?,
+            None => json::pick(json, &Vec::from_iter(cells.clone().flat_map(Cell::paths)))?,
+        };
+        Ok(self.read(&object, cells, Timestamp::UNIX_EPOCH).iter().map(table::plain).collect())
     }
 
     fn grace_period(&self, object: &Value, requested: Option<i64>) -> Option<i64> {

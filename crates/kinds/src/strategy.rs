@@ -90,9 +90,9 @@ pub trait Strategy: Send + Sync {
         Vec::new()
     }
 
-    /// One value for each of [`Self::selectable_fields`].
-    fn field_values(&self, _object: &Value) -> Vec<String> {
-        Vec::new()
+    /// One value for each of [`Self::selectable_fields`], from an encoded object. None of them is in its metadata.
+    fn field_values(&self, _json: &[u8]) -> Result<Vec<String>, coracle_api::Error> {
+        Ok(Vec::new())
     }
 
     fn scale_paths(&self) -> ScalePaths<'_> {

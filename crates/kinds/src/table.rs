@@ -23,6 +23,8 @@ pub(crate) enum Cell {
     Text(&'static str),
     /// The value as text, or the second string if it is absent or empty.
     Or(&'static str, &'static str),
+    /// The text at the first path, or at the second if that is empty.
+    Either(&'static str, &'static str),
     Int(&'static str),
     Flag(&'static str),
     /// The length of a list.
@@ -39,10 +41,21 @@ pub(crate) enum Cell {
 }
 
 impl Cell {
+    /// All that it reads, if it is of a sort that a selector can name.
+    pub fn paths(&self) -> impl Iterator<Item = &'static str> + use<> {
+        let paths = match *self {
+            Self::Text(path) | Self::Int(path) | Self::Flag(path) => [Some(path), None],
+            Self::Either(first, second) => [Some(first), Some(second)],
+            _ => [None, None],
+        };
+        paths.into_iter().flatten()
+    }
+
     pub fn read(&self, object: &Value, now: Timestamp) -> Value {
         match *self {
             Self::Text(path) => object.text(path).into(),
             Self::Or(path, fallback) => or(plain(object.at(path)), fallback).into(),
+            Self::Either(first, second) => or(object.text(first), object.text(second)).into(),
             Self::Int(path) => object.int(path).into(),
             Self::Flag(path) => object.flag(path).into(),
             Self::Count(path) => object.list(path).len().into(),

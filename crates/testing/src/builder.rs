@@ -9,7 +9,6 @@ use coracle_client::{InformerFactory, Key};
 use coracle_store::Memory;
 use coracle_tls::Authority;
 use k8s_openapi::api::core::v1::Node;
-use tokio_util::sync::CancellationToken;
 use tower::BoxError;
 
 use crate::components::Components;
@@ -83,9 +82,9 @@ impl Builder {
         let clock = self.clock.unwrap_or_else(|| Clock::starting_at(Clock::system().now()));
         let random = self.seed.map_or_else(Random::system, Random::seeded);
         let (server, mut tasks) = ApiServer::start(Config::standalone(clock, random.clone())?, Memory::open()).await?;
-        let (authority, faults, ended) =
-            (Authority::generate()?.into(), Faults::new(random.clone()), CancellationToken::new());
-        let components = Arc::new(Components { server, authority, faults, clock, random, ended: ended.clone() });
+        let (authority, faults) = (Authority::generate()?.into(), Faults::new(random.clone()));
+        let (started, ended) = Default::default();
+        let components = Arc::new(Components { server, authority, faults, clock, random, started, ended });
         tasks.spawn(components.clone().supervise(components.start().await?));
 
         let client = components.client(components.as_administrator("coracle-admin"), "coracle-testing");
@@ -98,12 +97,8 @@ impl Builder {
                 .wait_until(&Key::of(&*node), |node| node.is_none_or(|node| placement::taints(node).is_empty()))
                 .await;
         }
-        Ok(TestCluster {
-            client,
-            nodes,
-            components,
-            endpoint: Default::default(),
-            _running: (tasks, ended.drop_guard()),
-        })
+        components.started.cancel();
+        let _running = (tasks, components.ended.clone().drop_guard());
+        Ok(TestCluster { client, nodes, components, endpoint: Default::default(), _running })
     }
 }

@@ -20,6 +20,8 @@ pub struct Components {
     pub faults: Faults,
     pub clock: Clock,
     pub random: Random,
+    /// The cluster was handed to its test.
+    pub started: CancellationToken,
     /// The cluster was dropped.
     pub ended: CancellationToken,
 }
@@ -56,6 +58,7 @@ impl Components {
     pub async fn start(&self) -> Result<[JoinSet<()>; 2]> {
         let Self { clock, random, .. } = self;
         let informers = InformerFactory::new(&self.client_of(coracle_controllers::MANAGER, "coracle"));
+        let informers = informers.transform(coracle_api::pod::lighten);
         let config = coracle_controllers::Config {
             root_ca: self.authority.credential().certificate.clone(),
             signer: Some(self.authority.clone()),
@@ -63,11 +66,13 @@ impl Components {
             node_grace: jiff::SignedDuration::from_secs(50),
         };
         let connect = |account: &str| self.client_of(&coracle_controllers::user(account), "kube-controller-manager");
-        let controllers = coracle_controllers::start(config, &connect, &informers, *clock, random.clone()).await?;
+        let started = Box::pin(self.started.clone().cancelled_owned());
+        let controllers =
+            coracle_controllers::start(config, &connect, &informers, *clock, random.clone(), started).await?;
         let client = self.client_of("system:kube-scheduler", "kube-scheduler");
         let scheduler =
             coracle_scheduler::start(Default::default(), &client, &informers, *clock, random.clone()).await?;
-        let accounts = informers.fields("metadata.name=default").informer::<ServiceAccount>();
+        let accounts = informers.informer::<ServiceAccount>();
         accounts.wait_until(&Key::new("default", "default"), |found| found.is_some()).await;
         Ok([controllers, scheduler])
     }

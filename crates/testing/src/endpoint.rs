@@ -43,9 +43,7 @@ impl Endpoint {
         });
         let mut kubeconfig = NamedTempFile::with_prefix("kubeconfig-")?;
         kubeconfig.write_all(content.to_string().as_bytes())?;
-        let server = server.clone();
-        let serving =
-            coracle_tls::serve(listener, tls.map_err(io::Error::other)?, move |request| server.handle(request));
+        let serving = server.serve(listener, tls.map_err(io::Error::other)?);
         Ok(Self { address, kubeconfig, _serving: JoinSet::from_iter([serving]) })
     }
 

@@ -5,10 +5,14 @@ use serde_json::Value;
 
 use crate::schema::{Field, Shape, Type};
 
+const USUAL_BYTES: usize = 4096;
+
 /// Compact JSON: a struct's fields in the order of its type, and all other members by name. Nothing is added or left
 /// out, and equal values give equal bytes.
 pub fn encode(ty: Type, value: &Value) -> Vec<u8> {
-    serde_json::to_vec(&Ordered(Some(ty), value)).expect("a Value has only string keys")
+    let mut json = Vec::with_capacity(USUAL_BYTES);
+    serde_json::to_writer(&mut json, &Ordered(Some(ty), value)).expect("a Value has only string keys");
+    json
 }
 
 /// A value, and its type if it has one.
@@ -22,6 +26,9 @@ impl Serialize for Ordered<'_> {
         let element = ty.and_then(Type::element);
         match self.1 {
             Value::Array(items) => out.collect_seq(items.iter().map(|item| Ordered(element, item))),
+            Value::Object(members) if ty.is_none_or(|ty| ty.fields().len() == 0) && members.keys().is_sorted() => {
+                out.collect_map(members.iter().map(|(name, value)| (name, Ordered(element, value))))
+            }
             Value::Object(members) => {
                 let ranked =
                     members.iter().map(|(name, value)| match ty.and_then(|ty| Some((ty, ty.position(name)?))) {

@@ -57,14 +57,19 @@ pub(super) fn visit(ty: Type, value: &mut Value, path: Path, unknown: &mut Vec<S
             visit(ty, value, path, unknown)?;
         }
         (Shape::Quantity, Value::String(text), _) => {
-            *text = quantity::canonical(text.trim()).map_err(|error| path.error(error))?.into_owned();
+            let canonical = quantity::canonical(text.trim()).map_err(|error| path.error(error))?;
+            if canonical != *text {
+                *text = canonical.into_owned();
+            }
         }
         (Shape::Bytes, Value::String(text), _) => {
             *text = scalar::to_base64(&scalar::from_base64(text).ok_or_else(|| path.error("not valid base64"))?);
         }
         (shape @ (Shape::Time | Shape::MicroTime), Value::String(text), _) => {
             let time = scalar::parse_time(text, shape).ok_or_else(|| bad_text(text, scalar::describe(shape)))?;
-            *value = scalar::time_value(time, shape);
+            if !scalar::is_canonical_time(text, time, shape) {
+                *value = scalar::time_value(time, shape);
+            }
         }
         _ => return Err(scalar::mismatch(ty, value, path)),
     }

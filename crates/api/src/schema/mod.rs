@@ -164,7 +164,8 @@ impl<'s> Type<'s> {
     /// Where `name` stands among [`Type::fields`].
     pub(crate) fn position(self, name: &str) -> Option<usize> {
         let StructDef { fields, by_name, .. } = self.members()?;
-        let rank = by_name.binary_search_by(|&index| (*fields[index as usize].name).cmp(name)).ok()?;
+        // Most names differ in their first letter, which a loop sees sooner than a call of `memcmp` does.
+        let rank = by_name.binary_search_by(|&index| fields[index as usize].name.bytes().cmp(name.bytes())).ok()?;
         Some(by_name[rank] as usize)
     }
 

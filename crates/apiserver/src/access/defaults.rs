@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::rbac::{self, GROUP};
 use super::rule::Rule;
+use super::seeds;
 use crate::Server;
 use crate::error::Error;
 use crate::metadata;
@@ -16,6 +17,9 @@ const AUTOUPDATE: &str = "rbac.authorization.kubernetes.io/autoupdate";
 
 /// Adds what is missing. What people have added stays.
 pub async fn restore(server: &Server) -> Result<(), Error> {
+    if server.cache.count(rbac::CLUSTER_BINDINGS) == 0 && seeds::plant(server).await? {
+        return Ok(());
+    }
     let restore = async |(plural, wanted): (&str, Value)| {
         let [namespace, name] = ["namespace", "name"].map(|member| metadata::text(&wanted, member));
         let (served, warnings) = (server.catalog.find(GROUP, "v1", plural)?, Default::default());
@@ -39,7 +43,7 @@ pub async fn restore(server: &Server) -> Result<(), Error> {
         };
         write::modify(&call, true, &edit).await.map(drop)
     };
-    try_join_all(parse(include_str!("defaults.txt")).into_iter().map(restore)).await.map(drop)
+    try_join_all(all().into_iter().map(restore)).await.map(drop)
 }
 
 fn completed(live: &Value, wanted: &Value) -> Value {
@@ -66,9 +70,9 @@ fn completed(live: &Value, wanted: &Value) -> Value {
 }
 
 /// Each object with its plural.
-fn parse(text: &str) -> Vec<(&'static str, Value)> {
+pub(super) fn all() -> Vec<(&'static str, Value)> {
     let mut objects = Vec::new();
-    for block in text.split("\nrole ").skip(1) {
+    for block in include_str!("defaults.txt").split("\nrole ").skip(1) {
         let mut lines = block.lines();
         let title = lines.next().unwrap_or_default();
         let (namespace, name) = title.split_once('/').unwrap_or(("", title));

@@ -9,6 +9,7 @@ pub mod node;
 pub mod rbac;
 pub mod reviews;
 pub mod rule;
+mod seeds;
 pub mod tokens;
 
 use coracle_api::selector::FieldSelector;

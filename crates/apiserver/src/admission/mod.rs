@@ -170,6 +170,8 @@ fn forbidden(call: &Call, why: impl Display) -> Error {
 /// Adds `item` to the list at `path`, unless that has the like of it.
 fn push(object: &mut Value, path: &str, item: Value, is_same: fn(&Value, &Value) -> bool) {
     if !object.list(path).iter().any(|own| is_same(own, &item)) {
-        object.set(path, [object.list(path), &[item]].concat());
+        let mut items = if let Value::Array(items) = object.take_at(path) { items } else { Vec::new() };
+        items.push(item);
+        object.set(path, items);
     }
 }

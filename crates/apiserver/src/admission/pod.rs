@@ -10,14 +10,15 @@ use crate::verbs::Call;
 const PRIORITY_CLASSES: &str = "priorityclasses.scheduling.k8s.io";
 
 /// Two may have slipped in at the same moment; the lower then counts.
-fn default_priority(call: &Call) -> Result<Option<Value>, Error> {
-    let defaults = call.read_all(PRIORITY_CLASSES, "")?.into_iter().filter(|class| class.flag("globalDefault"));
-    Ok(defaults.min_by_key(|class| class.int("value")))
+fn default_priority(call: &Call) -> Option<Value> {
+    let classes = call.server.cache.all(PRIORITY_CLASSES, "");
+    let defaults = classes.iter().filter_map(|class| class.digest::<Value>()).filter(|it| it.flag("globalDefault"));
+    defaults.min_by_key(|class| class.int("value")).cloned()
 }
 
 pub fn prioritize(call: &Call, pod: &mut Value) -> Result<(), Error> {
     let class = match pod.text("spec.priorityClassName") {
-        "" => default_priority(call)?.unwrap_or(json!({"value": 0, "preemptionPolicy": "PreemptLowerPriority"})),
+        "" => default_priority(call).unwrap_or(json!({"value": 0, "preemptionPolicy": "PreemptLowerPriority"})),
         name => (call.read(PRIORITY_CLASSES, "", name)?)
             .ok_or_else(|| forbidden(call, format!("no PriorityClass with name {name} was found")))?,
     };
@@ -36,7 +37,7 @@ pub fn prioritize(call: &Call, pod: &mut Value) -> Result<(), Error> {
 }
 
 pub fn check_default_priority(call: &Call, class: &Value) -> Result<(), Error> {
-    let current = default_priority(call)?.filter(|_| class.flag("globalDefault")).unwrap_or_default();
+    let current = default_priority(call).filter(|_| class.flag("globalDefault")).unwrap_or_default();
     match current.text("metadata.name") {
         other if other.is_empty() || other == call.name => Ok(()),
         other => Err(forbidden(

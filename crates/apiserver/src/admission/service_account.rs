@@ -1,5 +1,6 @@
 //! Every pod runs as a ServiceAccount that exists, and gets that account's token and pull secrets.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_kinds::{Edit, Read};
@@ -7,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{forbidden, push};
 use crate::access::node::Needs;
-use crate::cache::Field;
+use crate::cache::{Field, Object};
 use crate::error::Error;
 use crate::subresources::token::RENEWED_BY_NODE;
 use crate::verbs::Call;
@@ -30,23 +31,24 @@ pub async fn admit(call: &Call<'_>, pod: &mut Value) -> Result<(), Error> {
         pod.set("spec.serviceAccount", "default");
     }
     let account = find(call, pod.text("spec.serviceAccountName")).await?;
+    let account = account.digest().unwrap_or(&Value::Null);
     if !pod.has("spec.imagePullSecrets") {
         pod.set("spec.imagePullSecrets", account.at("imagePullSecrets").clone());
     }
-    if [pod.at("spec"), &account].iter().find_map(|it| it["automountServiceAccountToken"].as_bool()) != Some(false) {
+    if [pod.at("spec"), account].iter().find_map(|it| it["automountServiceAccountToken"].as_bool()) != Some(false) {
         mount(pod, || call.server.config.random.suffix(5));
     }
     Ok(())
 }
 
-async fn find(call: &Call<'_>, name: &str) -> Result<Value, Error> {
+async fn find(call: &Call<'_>, name: &str) -> Result<Arc<Object>, Error> {
     let (cache, namespace) = (&call.server.cache, call.namespace);
     let accounts = &call.server.catalog.find("", "v1", "serviceaccounts")?.collection;
     let deadline = tokio::time::Instant::now() + PATIENCE_FOR_DEFAULT;
     loop {
         let revision = cache.revision();
         if let Some(account) = cache.get("serviceaccounts", namespace, name) {
-            return account.document.parse();
+            return Ok(account);
         }
         let Ok(watcher) = accounts.watch(revision, Some((Field::Namespace, namespace.into()))) else { continue };
         let is_coming = name == "default"
@@ -72,14 +74,14 @@ fn mount(pod: &mut Value, suffix: impl FnOnce() -> String) {
             is_used |= container.list("volumeMounts").iter().any(|mount| mount["name"] == name);
         });
     }
-    let namespace = json!({"path": "namespace", "fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.namespace"}});
-    let sources = json!([
-        {"serviceAccountToken": {"expirationSeconds": RENEWED_BY_NODE, "path": "token"}},
-        {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
-        {"downwardAPI": {"items": [namespace]}},
-    ]);
     if is_used {
-        let volume = json!({"name": name, "projected": {"sources": sources, "defaultMode": 0o644}});
+        let volume = json!({"name": name, "projected": {"defaultMode": 0o644, "sources": [
+            {"serviceAccountToken": {"expirationSeconds": RENEWED_BY_NODE, "path": "token"}},
+            {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
+            {"downwardAPI": {"items": [
+                {"path": "namespace", "fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.namespace"}},
+            ]}},
+        ]}});
         push(pod, "spec.volumes", volume, |own, volume| own["name"] == volume["name"]);
     }
 }
@@ -90,7 +92,8 @@ pub fn check_secrets(call: &Call, old: Option<&Value>, pod: &Value) -> Result<()
         return Ok(());
     }
     let name = pod.text("spec.serviceAccountName");
-    let Some(account) = call.read("serviceaccounts", call.namespace, name)? else { return Ok(()) };
+    let account = call.server.cache.get("serviceaccounts", call.namespace, name);
+    let Some(account) = account.as_ref().and_then(|account| account.digest::<Value>()) else { return Ok(()) };
     let enforces = account["metadata"]["annotations"]["kubernetes.io/enforce-mountable-secrets"].text("");
     if !["1", "t", "true"].contains(&&*enforces.to_lowercase()) {
         return Ok(());

@@ -17,7 +17,7 @@ use crate::error::Error;
 
 /// How long history is kept, and so how long a list can be paged or a watch resumed.
 pub const HISTORY_AGE: Duration = Duration::from_secs(300);
-/// How much history is kept: this many bytes, or as many as the live objects have if that is more.
+/// How much history is kept: this many bytes, or half as many as the live objects have if that is more.
 const HISTORY_BYTES: usize = 16 << 20;
 
 /// One change to one object.
@@ -210,7 +210,7 @@ impl State {
     }
 
     fn trim(&mut self, now: Instant) {
-        let budget = self.live_bytes.max(HISTORY_BYTES);
+        let budget = HISTORY_BYTES.max(self.live_bytes / 2);
         while let Some(event) =
             self.history.pop_front_if(|oldest| self.history_bytes > budget || oldest.at + HISTORY_AGE < now)
         {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use coracle_api::protobuf;
 use coracle_api::schema::Type;
 use coracle_store::Revision;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use crate::error::Error;
@@ -27,14 +27,21 @@ pub struct Document {
 impl Document {
     /// Adds a version, if there is one, to bytes as they are persisted.
     pub fn new(persisted: &[u8], revision: Option<Revision>) -> Result<Self, Error> {
+        Ok(Self::with_metadata::<IgnoredAny>(persisted, revision)?.0)
+    }
+
+    /// Finding the end of the metadata takes a pass over it, which also yields what `M` wants of it.
+    pub fn with_metadata<M: DeserializeOwned>(
+        persisted: &[u8],
+        revision: Option<Revision>,
+    ) -> Result<(Self, M), Error> {
         let key = persisted.windows(METADATA_KEY.len()).position(|window| window == METADATA_KEY);
         let start = key.ok_or_else(|| Error::internal("an object has no metadata"))? + METADATA_KEY.len();
-        let mut values = serde_json::Deserializer::from_slice(&persisted[start..]).into_iter::<IgnoredAny>();
-        values.next().transpose()?;
+        let mut values = serde_json::Deserializer::from_slice(&persisted[start..]).into_iter();
+        let metadata = values.next().ok_or_else(|| Error::internal("an object is cut short"))??;
         let length = values.byte_offset();
-        let (head, tail) =
-            persisted.split_at_checked(start + 1).ok_or_else(|| Error::internal("an object is cut short"))?;
-        Ok(Self::join(head, revision.map(|revision| revision.to_string()), tail, length))
+        let (head, tail) = persisted.split_at(start + 1);
+        Ok((Self::join(head, revision.map(|revision| revision.to_string()), tail, length), metadata))
     }
 
     /// The same content at another version.
@@ -60,6 +67,10 @@ impl Document {
         (&self.json[..self.stamp.start], &self.json[self.stamp.end..])
     }
 
+    pub fn to_persisted(&self) -> Vec<u8> {
+        <[_; 2]>::from(self.persisted()).concat()
+    }
+
     pub fn is_persisted_as(&self, bytes: &[u8]) -> bool {
         bytes.split_at_checked(self.stamp.start) == Some(self.persisted())
     }
@@ -75,6 +86,11 @@ impl Document {
     /// Everything after `kind` and `apiVersion`, which the items of a list leave out.
     pub fn without_type(&self) -> &[u8] {
         &self.json[self.metadata.start - METADATA_KEY.len()..]
+    }
+
+    /// The object with empty metadata, which spares a reader of the rest half of the bytes.
+    pub fn without_metadata(&self) -> Vec<u8> {
+        [&self.json[..self.metadata.start], b"{}", &self.json[self.metadata.end..]].concat()
     }
 
     pub fn parse(&self) -> Result<Value, Error> {

@@ -22,7 +22,8 @@ pub struct Object {
     pub document: Arc<Document>,
     /// Sorted by key.
     labels: Box<[(Box<str>, Box<str>)]>,
-    fields: Box<[String]>,
+    fields: Box<[Box<str>]>,
+    life: OnceLock<Box<Life>>,
     views: Mutex<Vec<View>>,
     digest: OnceLock<Box<dyn Any + Send + Sync>>,
 }
@@ -46,8 +47,8 @@ pub enum Field {
 /// Which object of its name this is, and whether it is on its way out.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Life<'a> {
-    pub uid: &'a str,
+pub struct Life {
+    pub uid: String,
     pub deletion_timestamp: Option<Timestamp>,
 }
 
@@ -65,18 +66,18 @@ impl Object {
             labels: BTreeMap<Box<str>, Box<str>>,
         }
 
-        let document = Document::new(persisted, Some(revision))?;
-        let labels = serde_json::from_slice::<Metadata>(document.metadata())?.labels.into_iter().collect();
+        let (document, Metadata { labels }) = Document::with_metadata(persisted, Some(revision))?;
         let fields = match strategy {
-            Some(strategy) => strategy.field_values(&document.parse()?).into(),
+            Some(strategy) => strategy.field_values(&document.without_metadata())?.into_iter().map(Box::from).collect(),
             None => Box::default(),
         };
         Ok(Self {
             key,
             revision,
             document: Arc::new(document),
-            labels,
+            labels: labels.into_iter().collect(),
             fields,
+            life: OnceLock::new(),
             views: Mutex::default(),
             digest: OnceLock::new(),
         })
@@ -90,6 +91,7 @@ impl Object {
             document: Arc::new(self.document.at(revision)),
             labels: self.labels.clone(),
             fields: self.fields.clone(),
+            life: OnceLock::new(),
             views: Mutex::default(),
             digest: OnceLock::new(),
         }
@@ -129,8 +131,8 @@ impl Object {
         self.derived(|| serde_json::from_slice(self.document.json()).ok())
     }
 
-    pub fn life(&self) -> Life<'_> {
-        serde_json::from_slice(self.document.metadata()).unwrap_or_default()
+    pub fn life(&self) -> &Life {
+        self.life.get_or_init(|| serde_json::from_slice(self.document.metadata()).unwrap_or_default())
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -142,7 +144,7 @@ impl Object {
         match field {
             Field::Namespace => namespace,
             Field::Name => name,
-            Field::Own(position) => self.fields.get(position).map_or("", String::as_str),
+            Field::Own(position) => self.fields.get(position).map_or("", |value| value),
         }
     }
 

@@ -1,9 +1,10 @@
 //! Binding: the one write that gives a pod its node.
 
-use coracle_api::json::{self, Parsed};
-use coracle_kinds::Report;
+use coracle_api::json::{Outline, Parsed};
+use coracle_kinds::{Read, Report};
 use serde_json::{Value, json};
 
+use crate::cache::Object;
 use crate::catalog::builtin_type;
 use crate::error::Error;
 use crate::http::media::Media;
@@ -31,36 +32,43 @@ pub async fn bind(call: &Call<'_>, body: Parsed, media: Media) -> Result<Reply, 
         // Upstream's code for this is 500.
         return Err(Error::internal(Error::invalid("", "Binding", call.name, &report.errors)));
     }
+    let [uid, version] = ["uid", "resourceVersion"].map(|name| metadata::text(&binding, name));
     loop {
-        let old = call.existing().await?;
-        let [uid, version] = ["uid", "resourceVersion"].map(|name| metadata::text(&binding, name));
-        write::check_preconditions(&call, &old.value, uid, version)?;
-        let mut pod = bound(old.value.clone(), &binding, &metadata::stamp(call.now()))
-            .map_err(|why| Error::conflict(call.resource(), call.name, format!("pod {} {why}", call.name)))?;
-        json::normalize(pods.ty(), &mut pod)?;
-        if call.put(Some(&old), pod, Vec::new()).await?.is_some() {
+        let old = call.current_as_stored().await?.ok_or_else(|| call.not_found())?;
+        let identity = json!({"metadata": {"uid": old.life().uid, "resourceVersion": old.revision.to_string()}});
+        write::check_preconditions(&call, &identity, uid, version)?;
+        if call.overwrite(&old, bound(&call, &old, &binding)?).await? {
             return reply::created(media);
         }
     }
 }
 
-fn bound(mut pod: Value, binding: &Value, now: &str) -> Result<Value, String> {
-    if metadata::is_deleting(&pod) {
-        return Err("is being deleted, cannot be assigned to a host".into());
+/// Every pod is bound once, and that changes little of it, so the rest is not parsed.
+fn bound(call: &Call, old: &Object, binding: &Value) -> Result<Vec<u8>, Error> {
+    let refuse = |why: &str| Error::conflict(call.resource(), call.name, format!("pod {} {why}", call.name));
+    if old.life().deletion_timestamp.is_some() {
+        return Err(refuse("is being deleted, cannot be assigned to a host"));
     }
-    if let Some(other) = pod["spec"].get("nodeName") {
-        return Err(format!("is already assigned to node {other}"));
+    let persisted = old.document.to_persisted();
+    let mut pod = Outline::new(call.served.ty(), &persisted)?;
+    pod.within("spec", |spec| match (spec.get("nodeName")?, spec.get("schedulingGates")?) {
+        (Value::Null, Value::Null) => Ok(spec.set("nodeName", binding["target"]["name"].clone())?),
+        (Value::Null, _) => Err(refuse("has non-empty .spec.schedulingGates")),
+        (other, _) => Err(refuse(&format!("is already assigned to node {other}"))),
+    })?;
+    if let Some(added) = binding["metadata"].get("annotations") {
+        pod.within("metadata", |metadata| {
+            let mut annotations = metadata.get("annotations")?;
+            coracle_patch::merge_patch(&mut annotations, added);
+            metadata.set("annotations", annotations)
+        })?;
     }
-    if pod["spec"].get("schedulingGates").is_some() {
-        return Err("has non-empty .spec.schedulingGates".into());
-    }
-    pod["spec"]["nodeName"] = binding["target"]["name"].clone();
-    for (key, value) in binding["metadata"]["annotations"].as_object().into_iter().flatten() {
-        pod["metadata"]["annotations"][key] = value.clone();
-    }
-    let mut conditions = pod["status"]["conditions"].as_array().cloned().unwrap_or_default();
-    conditions.retain(|condition| condition["type"] != "PodScheduled");
-    conditions.push(json!({"type": "PodScheduled", "status": "True", "lastTransitionTime": now}));
-    pod["status"]["conditions"] = conditions.into();
-    Ok(pod)
+    pod.within("status", |status| {
+        let mut conditions = status.get("conditions")?.list("").to_vec();
+        conditions.retain(|condition| condition["type"] != "PodScheduled");
+        let now = metadata::stamp(call.now());
+        conditions.push(json!({"type": "PodScheduled", "status": "True", "lastTransitionTime": now}));
+        status.set("conditions", conditions.into())
+    })?;
+    Ok(pod.encode())
 }

@@ -113,7 +113,7 @@ async fn bind(call: &Call<'_>, wanted: &Value, bound: &mut Bound) -> Result<Valu
         )));
     }
     bound.node = object["spec"]["nodeName"].as_str().map(|name| {
-        let uid = call.server.cache.get("nodes", "", name).map(|node| node.life().uid.to_string());
+        let uid = call.server.cache.get("nodes", "", name).map(|node| node.life().uid.clone());
         Reference { name: name.into(), uid: uid.unwrap_or_default() }
     });
     Ok(object)

@@ -190,12 +190,14 @@ impl<'a> Call<'a> {
 
     /// The object as of now, with every acknowledged write.
     pub async fn current(&self) -> Result<Option<Stored>, Error> {
-        self.server.cache.catch_up().await?;
-        let Some(original) = self.served.collection.get(&cache::key(self.namespace, self.name)) else {
-            return Ok(None);
-        };
+        let Some(original) = self.current_as_stored().await? else { return Ok(None) };
         let shown = self.served.show(&self.server.outbound, &original).await?;
         Ok(Some(Stored { value: shown.document.parse()?, original, shown }))
+    }
+
+    pub async fn current_as_stored(&self) -> Result<Option<Arc<Object>>, Error> {
+        self.server.cache.catch_up().await?;
+        Ok(self.served.collection.get(&cache::key(self.namespace, self.name)))
     }
 
     pub async fn existing(&self) -> Result<Stored, Error> {
@@ -216,21 +218,23 @@ impl<'a> Call<'a> {
         if let Some(old) = old.filter(|old| old.original.document.is_persisted_as(&persisted)) {
             return Ok(Some(old.shown.document.clone()));
         }
-        if persisted.len() > room {
-            return Err(Error::too_large(format!(
-                "the object would have {} bytes; limit is {MAX_BYTES}",
-                persisted.len()
-            )));
-        }
+        check_size(&persisted, room)?;
         let persisted = bytes::Bytes::from(persisted);
         let mut revision = old.map(|old| old.original.revision);
         if !self.options.dry_run {
-            revision = self.commit(old, Action::Put(persisted.clone()), others).await?;
+            revision = self.commit(revision, Action::Put(persisted.clone()), others).await?;
             if revision.is_none() {
                 return Ok(None);
             }
         }
         Ok(Some(Arc::new(Document::new(shown.as_deref().unwrap_or(&persisted), revision)?)))
+    }
+
+    /// Replaces `old` by bytes as they are persisted. Returns false if someone else was faster.
+    pub async fn overwrite(&self, old: &Object, persisted: Vec<u8>) -> Result<bool, Error> {
+        check_size(&persisted, MAX_BYTES)?;
+        let action = Action::Put(persisted.into());
+        Ok(self.options.dry_run || self.commit(Some(old.revision), action, Vec::new()).await?.is_some())
     }
 
     /// Removes `old` and frees what it claimed. `None` as for [`Self::put`].
@@ -239,22 +243,29 @@ impl<'a> Call<'a> {
             return Ok(Some(old.shown.document.clone()));
         }
         let released = self.server.claims.release(self, &old.value)?;
-        let revision = self.commit(Some(old), Action::Delete, released).await?;
+        let revision = self.commit(Some(old.original.revision), Action::Delete, released).await?;
         Ok(revision.map(|revision| Arc::new(old.shown.document.at(revision))))
     }
 
     async fn commit(
         &self,
-        old: Option<&Stored>,
+        expected: Option<u64>,
         action: Action,
         mut changes: Vec<Change>,
     ) -> Result<Option<u64>, Error> {
         let key = self.served.collection.store_key(&cache::key(self.namespace, self.name));
-        changes.push(Change { key, expected: old.map(|old| old.original.revision), action });
+        changes.push(Change { key, expected, action });
         match self.server.cache.backend.commit(changes).await {
             Ok(revision) => Ok(Some(revision)),
             Err(coracle_store::Error::Conflict { .. }) => Ok(None),
             Err(error) => Err(error.into()),
         }
     }
+}
+
+fn check_size(persisted: &[u8], room: usize) -> Result<(), Error> {
+    if persisted.len() > room {
+        return Err(Error::too_large(format!("the object would have {} bytes; limit is {MAX_BYTES}", persisted.len())));
+    }
+    Ok(())
 }

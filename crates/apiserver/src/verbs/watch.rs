@@ -1,5 +1,6 @@
 //! Watch: what exists if that is asked for, then every change in order, with bookmarks, until a timeout.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{io, iter};
@@ -13,7 +14,7 @@ use futures::future::{self, BoxFuture};
 use futures::stream::{self, StreamExt, TryStreamExt};
 use http::StatusCode;
 use serde_json::json;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::Call;
 use super::filter::Filter;
@@ -81,6 +82,7 @@ pub async fn watch(call: &Call<'_>, query: &Query, render: Renderer) -> Result<R
         told: revision,
         next_bookmark: wants_bookmarks.then_some(now + BOOKMARK_INTERVAL),
         deadline: now + Duration::from_secs(seconds),
+        alarm: Box::pin(sleep_until(now)),
         superseded: Some(superseded.map_or_else(|| future::pending().boxed(), FutureExt::boxed)),
         is_over: false,
     };
@@ -170,6 +172,8 @@ struct Session {
     told: Revision,
     next_bookmark: Option<Instant>,
     deadline: Instant,
+    /// For the earlier of those two. Setting a timer for each wait would cost as much as encoding an event.
+    alarm: Pin<Box<Sleep>>,
     /// Ends when a custom resource's definition has changed, and is then `None`. The caller has to watch anew.
     superseded: Option<BoxFuture<'static, ()>>,
     is_over: bool,
@@ -194,12 +198,16 @@ impl Session {
             }
             if let Some(superseded) = self.superseded.as_mut().filter(|_| !self.is_over) {
                 let wake = self.next_bookmark.map_or(self.deadline, |due| due.min(self.deadline));
+                if self.alarm.deadline() != wake {
+                    self.alarm.as_mut().reset(wake);
+                }
                 // Either way the next round finds out what there is to do.
                 tokio::select! {
                     biased;
                     () = superseded => self.superseded = None,
                     () = future::ready(()), if !out.is_empty() => {}
-                    _ = timeout_at(wake, self.watcher.inbox.changed()) => {}
+                    () = self.watcher.inbox.changed() => {}
+                    () = &mut self.alarm => {}
                 }
             }
         }

@@ -61,12 +61,14 @@ fn attribute_with(call: &Call, live: Option<&Value>, mut new: Value, unstored: O
 
 /// The lists that were sent as `[]` and are stored as null, such as a role's `rules`. Their creator owns them.
 fn empty_lists(ty: Type, sent: &Value) -> Option<Value> {
-    let within = |field: Field| match sent.get(field.name())? {
+    let within = |field: Field, value: &Value| match value {
         Value::Array(items) if items.is_empty() && !field.omits_empty() => Some(json!([])),
-        value @ Value::Object(_) => empty_lists(field.ty(), value),
+        Value::Object(_) => empty_lists(field.ty(), value),
         _ => None,
     };
-    let found: Map<_, _> = ty.fields().filter_map(|field| Some((field.name().to_owned(), within(field)?))).collect();
+    let members = sent.as_object()?.iter().filter(|(_, value)| value.is_array() || value.is_object());
+    let found = members.filter_map(|(name, value)| within(ty.field(name)?, value).map(|lists| (name.clone(), lists)));
+    let found = Map::from_iter(found);
     (!found.is_empty()).then(|| found.into())
 }
 

@@ -180,3 +180,28 @@ async fn a_start_puts_back_what_the_default_roles_lack_unless_they_opt_out() {
     assert_eq!([count(&kept).await, count(&restored).await], [1, 2]);
     assert_eq!(api.get(&deleted).await.ok()["rules"], original["rules"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_new_clusters_roles_and_bindings_are_just_what_creating_them_would_give() {
+    let api = Api::start().await;
+    let mut uids = std::collections::BTreeSet::new();
+    for plural in ["clusterroles", "clusterrolebindings", "roles", "rolebindings"] {
+        for mut planted in api.get(&format!("{RBAC}/{plural}")).await.ok()["items"].as_array().unwrap().clone() {
+            let metadata = planted["metadata"].as_object_mut().unwrap();
+            assert!(uids.insert(metadata.remove("uid").unwrap().to_string()));
+            metadata.remove("resourceVersion");
+            metadata["name"] = "copy".into();
+            let home = metadata.get("namespace").map(|it| format!("namespaces/{}/", it.as_str().unwrap()));
+            let path = format!("{RBAC}/{}{plural}?dryRun=All&fieldManager=kube-apiserver", home.unwrap_or_default());
+            let mut sent = planted.clone();
+            sent["metadata"]["managedFields"].take();
+            let mut made = api.post(&path, &sent).await.ok();
+            made["metadata"].as_object_mut().unwrap().remove("uid");
+            made.as_object_mut().unwrap().retain(|name, _| name != "kind" && name != "apiVersion");
+            assert_eq!(planted, made);
+        }
+    }
+    let admin = api.get(&format!("{RBAC}/clusterroles/admin")).await.ok();
+    let view = api.get(&format!("{RBAC}/clusterroles/view")).await.ok();
+    assert!(uids.len() > 100 && admin["rules"].as_array().unwrap().contains(&view["rules"][0]));
+}

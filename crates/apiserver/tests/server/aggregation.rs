@@ -195,7 +195,7 @@ async fn over_tls_the_proxy_shows_the_published_certificate_and_carries_an_upgra
     assert_eq!(available["status"], "True", "{available}");
 
     let ((port, listener, tls), admin) = (listen("127.0.0.1", authority.root()).await, api.admin.clone());
-    tokio::spawn(coracle_tls::serve(listener, tls, move |request| admin.handle(request)));
+    tokio::spawn(admin.serve(listener, tls));
     let mut stream = Connector::unverified(clock).unwrap().connect("127.0.0.1", port).await.unwrap();
     let request =
         "GET /apis/far.io/v1/things/a/console HTTP/1.1\r\nhost: a\r\nconnection: upgrade\r\nupgrade: echo\r\n\r\nping";

@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use coracle_ambient::Random;
 use coracle_client::{
-    Clientset, DeleteOptions, DynamicObject, Error, EventRecorder, GroupVersionResource, Informer, Key, ListOptions,
-    Metadata, Object, ResourceClient, Result,
+    Clientset, DeleteOptions, Error, EventRecorder, GroupVersionResource, Informer, Key, ListOptions, Metadata, Object,
+    ResourceClient, Result,
 };
 use futures::future::{BoxFuture, join_all};
 use tokio::sync::Semaphore;
 
+use super::letter::Letter;
 use super::plan::{Action, Expectation, Note, Operation, Plan, Target};
 use crate::object::Meta;
 
@@ -135,7 +136,7 @@ impl Executor {
     async fn perform(&self, operation: Operation) -> (Outcome, Option<(Target, Sign)>) {
         let _turn = self.writes.acquire().await;
         let Operation { mut target, action, mut on_success, warn_on_success, on_refusal } = operation;
-        let client = self.client.dynamic(&target.resource, target.key.namespace());
+        let client = self.client.dynamic(&target.resource, target.key.namespace()).metadata();
         if let Action::Create(object) = &action
             && let (None, Some(prefix)) = (&object.metadata.name, &object.metadata.generate_name)
         {
@@ -168,38 +169,32 @@ impl Executor {
     }
 }
 
-async fn send(
-    client: &ResourceClient<DynamicObject>,
-    target: &Target,
-    action: &Action,
-) -> Result<(Outcome, Option<Sign>)> {
+async fn send(client: &ResourceClient<Metadata>, target: &Target, action: &Action) -> Result<(Outcome, Option<Sign>)> {
     let name = target.key.name();
     let written = match action {
         Action::Create(object) => {
-            let mut named = DynamicObject::clone(object);
+            let mut named = Letter::of(object);
             named.metadata.name = Some(name.to_owned());
-            client.create(&named).await?.metadata
+            client.cast().create(&named).await?
         }
-        Action::Replace(None, object) => client.update(object).await?.metadata,
-        Action::Replace(Some(part), object) => client.subresource::<DynamicObject>(part).update(object).await?.metadata,
-        Action::Patch(None, patch) => client.metadata().patch(name, patch).await?.metadata,
-        Action::Patch(Some(part), patch) => {
-            client.subresource::<DynamicObject>(part).patch(name, patch).await?.metadata
-        }
+        Action::Replace(None, object) => client.cast().update(&Letter::of(object)).await?,
+        Action::Replace(Some(part), object) => client.subresource(part).update(&Letter::of(object)).await?,
+        Action::Patch(None, patch) => client.cast().patch(name, patch).await?,
+        Action::Patch(Some(part), patch) => client.subresource(part).patch(name, patch).await?,
         Action::Delete(options) => {
-            client.metadata().delete(name, &options.clone().uid(&target.uid)).await?;
+            client.delete(name, &options.clone().uid(&target.uid)).await?;
             return Ok((Outcome::Done, Some(Sign::DeletingOrGone)));
         }
         Action::DeleteAll => {
-            client.metadata().delete_collection(&DeleteOptions::default(), &ListOptions::default()).await?;
+            client.delete_collection(&DeleteOptions::default(), &ListOptions::default()).await?;
             return Ok((Outcome::Done, None));
         }
         Action::Expect(expectation) => {
-            let holds = holds(&client.metadata(), target, *expectation).await?;
+            let holds = holds(client, target, *expectation).await?;
             return Ok((if holds { Outcome::Done } else { Outcome::TryAgain }, None));
         }
     };
-    Ok((Outcome::Done, written.resource_version.map(Sign::Version)))
+    Ok((Outcome::Done, written.metadata.resource_version.map(Sign::Version)))
 }
 
 async fn holds(client: &ResourceClient<Metadata>, target: &Target, expectation: Expectation) -> Result<bool> {

@@ -1,18 +1,21 @@
 //! What runs controllers: events become keys, keys become plans, and plans become writes.
 
 mod executor;
+mod letter;
 mod plan;
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Debug;
 use std::hash::Hash;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use coracle_ambient::{Clock, Random};
 use coracle_client::{Clientset, Event, Informer, InformerFactory, Key, Object, Result, Subscription, Work, WorkQueue};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 pub use self::executor::{Cache, LONGEST_PREFIX};
 use self::executor::{Executor, Outcome};
@@ -21,6 +24,8 @@ use crate::inventory::Inventory;
 
 /// Most of a key's time goes to waiting for a commit, which concurrent writes share.
 const CONCURRENT_KEYS: usize = 64;
+/// With more keys than this, rests grow longer.
+const RESTING_AT_ONCE: u32 = 4;
 
 pub trait WorkKey: Clone + Eq + Hash + Debug + Send + Sync + 'static {}
 
@@ -132,7 +137,8 @@ impl<'a> Engine<'a> {
             }),
         };
         let (refusals, timed) = Default::default();
-        let worker = Arc::new(Worker { name, queue, plan, executor, clock: self.clock, refusals, timed });
+        let rested = Mutex::new(Instant::now());
+        let worker = Arc::new(Worker { name, queue, plan, executor, clock: self.clock, refusals, timed, rested });
         self.spawn(async move {
             let _subscriptions = subscriptions;
             for cache in caches {
@@ -163,6 +169,8 @@ struct Worker<T> {
     refusals: Mutex<HashMap<T, String>>,
     /// The keys that wait for a time of day. Their timers do not notice when the clock is set, or the machine sleeps.
     timed: Mutex<HashSet<T>>,
+    /// When the last of the keys that rest has had its turn.
+    rested: Mutex<Instant>,
 }
 
 impl<T: WorkKey> Worker<T> {
@@ -183,6 +191,13 @@ impl<T: WorkKey> Worker<T> {
         }
     }
 
+    /// A rest bounds what one large set costs. Many of them also take turns, which bounds what they cost together.
+    fn end_of(&self, rest: Duration) -> Instant {
+        let (now, mut rested) = (Instant::now(), self.rested.lock());
+        *rested = rested.max(now) + rest / RESTING_AT_ONCE;
+        rested.max(now + rest)
+    }
+
     async fn reconcile(self: Arc<Self>, key: Work<T>) {
         let context = Context { now: self.clock.now(), refusal: self.refusals.lock().remove(&*key) };
         let plan = (self.plan)(key.clone(), context).await;
@@ -195,7 +210,7 @@ impl<T: WorkKey> Worker<T> {
         let rest = plan.rest;
         match Box::pin(self.executor.carry_out(plan)).await {
             Outcome::Done if rest.is_zero() => {}
-            Outcome::Done => tokio::time::sleep(rest).await,
+            Outcome::Done => tokio::time::sleep_until(self.end_of(rest)).await,
             Outcome::TryAgain => key.retry(),
             Outcome::Refused(why) => {
                 // Each time the backoff has grown eightfold, so that one stuck object does not fill the log.

@@ -35,7 +35,7 @@ async fn serve(data: &Layout, clock: Clock) -> (Server, TokenFlags, JoinSet<()>)
 
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let server = Server { host: "127.0.0.1".into(), port: listener.local_addr().unwrap().port() };
-    tasks.spawn(coracle_tls::serve(listener, credentials.api_server(Vec::new()).unwrap(), move |it| api.handle(it)));
+    tasks.spawn(api.serve(listener, credentials.api_server(Vec::new()).unwrap()));
     (server, Up::of(&format!("--etcd http://e:1 --join https://s --token {}", token.reveal())).token, tasks)
 }
 

@@ -22,7 +22,8 @@ pub async fn start(api: &Arc<Api>, config: Config) -> Result<Part> {
                 let client = api.client(&coracle_controllers::user(account), NAME);
                 client.expect("a client in memory or a shared one has no setting that could be wrong")
             };
-            Ok(coracle_controllers::start(config, &connect, &api.informers, api.clock, api.random.clone()).await?)
+            let (clock, random) = (api.clock, api.random.clone());
+            Ok(coracle_controllers::start(config, &connect, &api.informers, clock, random, Box::pin(async {})).await?)
         }
     };
     let tasks = lead(api, NAME, start).await?;

@@ -50,7 +50,7 @@ pub struct Api {
     pub has_led: watch::Sender<bool>,
     pub clock: Clock,
     pub random: Random,
-    /// Shared, so that each object is decoded once.
+    /// Shared, so that each object is decoded once. Its pods are [lightened](coracle_api::pod::lighten).
     pub informers: InformerFactory,
     connect: Connect,
 }
@@ -71,7 +71,8 @@ impl Api {
     }
 
     fn of(candidate: Option<String>, reader: &Clientset, connect: Connect) -> Arc<Self> {
-        let (clock, random, informers) = (Clock::system(), Random::system(), InformerFactory::new(reader));
+        let (clock, random) = (Clock::system(), Random::system());
+        let informers = InformerFactory::new(reader).transform(coracle_api::pod::lighten);
         Arc::new(Self { candidate, has_led: watch::Sender::new(false), clock, random, informers, connect })
     }
 

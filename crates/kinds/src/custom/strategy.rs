@@ -157,8 +157,9 @@ impl Strategy for Custom {
         self.selectable.clone()
     }
 
-    fn field_values(&self, object: &Value) -> Vec<String> {
-        self.selectable.iter().map(|path| table::plain(object.at(path))).collect()
+    fn field_values(&self, json: &[u8]) -> Result<Vec<String>, coracle_api::Error> {
+        let object = coracle_api::json::parse_reply(json)?;
+        Ok(self.selectable.iter().map(|path| table::plain(object.at(path))).collect())
     }
 
     fn scale_paths(&self) -> ScalePaths<'_> {

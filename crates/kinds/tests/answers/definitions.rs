@@ -184,7 +184,7 @@ fn a_definition_is_read_without_its_schemas() {
         [None, Some("b.c/v1beta1 Old is deprecated; use b.c/v1 Old"), Some("b.c/v2 Old is deprecated")]
     );
     let strategy = &versions[1].resource.strategy;
-    let fields = (strategy.selectable_fields(), strategy.field_values(&json!({"spec": {"a": 1}})));
+    let fields = (strategy.selectable_fields(), strategy.field_values(br#"{"spec": {"a": 1}}"#).unwrap());
     assert_eq!(fields, (vec!["spec.a".to_owned()], vec!["1".to_owned()]));
 }
 

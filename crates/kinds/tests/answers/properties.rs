@@ -72,7 +72,8 @@ fn a_view_gives_back_what_is_stored() {
 fn fields_are_selected_by_their_text() {
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "spec": {"nodeName": "a"}, "status": {"phase": "Running"}});
     let strategy = resource_of(&pod).strategy;
-    let fields: Value = strategy.selectable_fields().into_iter().zip(strategy.field_values(&pod)).collect();
+    let values = strategy.field_values(pod.to_string().as_bytes()).unwrap();
+    let fields: Value = strategy.selectable_fields().into_iter().zip(values).collect();
     let values = ["spec.nodeName", "spec.hostNetwork", "status.phase", "status.podIP"].map(|name| fields[name].clone());
     assert_eq!(values, ["a", "false", "Running", ""]);
 }

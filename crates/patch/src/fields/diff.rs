@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::Value;
 
 use super::node::Node;
-use super::set::FieldSet;
+use super::set::{FieldSet, member_step};
 
 /// The paths that applying `value` claims. An error is the path of a list item whose key occurs twice.
 pub fn claimed(node: Node, value: &Value) -> Result<FieldSet, String> {
@@ -18,7 +18,7 @@ pub fn claimed(node: Node, value: &Value) -> Result<FieldSet, String> {
     for part in &parts {
         let from_here = |rest: String| {
             let mut step = FieldSet::default();
-            step.insert(&part.step, FieldSet::HERE);
+            step.insert(&*part.step, FieldSet::HERE);
             step.paths().concat() + &rest
         };
         if !seen.insert(&part.step) {
@@ -26,7 +26,7 @@ pub fn claimed(node: Node, value: &Value) -> Result<FieldSet, String> {
         }
         let mut child = claimed(part.node, part.value).map_err(from_here)?;
         child.here |= !part.node.is_named_field();
-        set.insert(&part.step, child);
+        set.insert(&*part.step, child);
     }
     Ok(set)
 }
@@ -38,29 +38,47 @@ pub struct Diff {
     pub removed: FieldSet,
 }
 
+impl Diff {
+    fn insert(&mut self, step: String, below: Self) {
+        self.removed.insert(&*step, below.removed);
+        self.changed.insert(step, below.changed);
+    }
+}
+
 pub fn diff(node: Node, old: Option<&Value>, new: Option<&Value>) -> Diff {
     let mut found = Diff::default();
     if old == new {
         return found;
     }
-    // Each step, with what the old and the new object have there.
-    let mut pairs = BTreeMap::<String, (Node, [Vec<&Value>; 2])>::new();
-    for (side, value) in [old, new].into_iter().enumerate() {
-        for part in value.map(|value| node.parts(value)).unwrap_or_default() {
-            pairs.entry(part.step).or_insert((part.node, Default::default())).1[side].push(part.value);
+    let sides = [old, new].map(|side| side.filter(|value| node.splits(value)));
+    let (members, items) = (sides.map(|side| side?.as_object()), sides.map(|side| side?.as_array()));
+    let has_parts =
+        members.iter().flatten().any(|it| !it.is_empty()) || items.iter().flatten().any(|it| !it.is_empty());
+    let is_whole = |value: Option<&Value>| value.is_some_and(|value| !value.is_null() && !node.splits(value));
+    found.changed.here = old.is_none() || new.is_some() && (!has_parts || is_whole(old) || is_whole(new));
+    found.removed.here = new.is_none();
+
+    let member = |side: usize, name| members[side]?.get(name);
+    let present = members[1].into_iter().flatten().map(|(name, new)| (name, member(0, name), Some(new)));
+    let gone = members[0].into_iter().flatten().filter(|(name, _)| member(1, name).is_none());
+    for (name, old, new) in present.chain(gone.map(|(name, old)| (name, Some(old), None))) {
+        if old != new {
+            found.insert(member_step(name), diff(node.member(name), old, new));
         }
     }
-    let is_whole = |value: Option<&Value>| value.is_some_and(|value| !value.is_null() && !node.splits(value));
-    found.changed.here = old.is_none() || new.is_some() && (pairs.is_empty() || is_whole(old) || is_whole(new));
-    found.removed.here = new.is_none();
-    for (step, (node, [old, new])) in pairs {
+
+    // Each step, with what the old and the new list have there.
+    let mut pairs = BTreeMap::<String, [Vec<&Value>; 2]>::new();
+    for (side, items) in items.into_iter().enumerate() {
+        items.into_iter().flatten().for_each(|item| pairs.entry(node.step_to(item)).or_default()[side].push(item));
+    }
+    for (step, [old, new]) in pairs {
         let below = if old.len() <= 1 && new.len() <= 1 {
-            diff(node, old.first().copied(), new.first().copied())
+            diff(node.item(), old.first().copied(), new.first().copied())
         } else {
-            diff_duplicates(node, &old, &new)
+            diff_duplicates(node.item(), &old, &new)
         };
-        found.changed.insert(&step, below.changed);
-        found.removed.insert(&step, below.removed);
+        found.insert(step, below);
     }
     found
 }

@@ -23,8 +23,16 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
 /// The metadata that belongs to the server, and so has no owner.
-const UNOWNED_METADATA: [&str; 8] =
-    ["name", "namespace", "creationTimestamp", "selfLink", "uid", "generation", "managedFields", "resourceVersion"];
+const UNOWNED_METADATA: [&str; 8] = [
+    "f:name",
+    "f:namespace",
+    "f:creationTimestamp",
+    "f:selfLink",
+    "f:uid",
+    "f:generation",
+    "f:managedFields",
+    "f:resourceVersion",
+];
 
 /// Someone who writes an object.
 #[derive(Clone, Copy)]
@@ -158,10 +166,13 @@ impl Manager<'_> {
     }
 
     fn ownable(&self, mut fields: FieldSet) -> FieldSet {
+        if fields.is_empty() {
+            return fields;
+        }
         let mut metadata = fields.take("f:metadata");
         (fields.here, metadata.here) = (false, false);
-        for name in UNOWNED_METADATA {
-            metadata.take(&member_step(name));
+        for step in UNOWNED_METADATA {
+            metadata.take(step);
         }
         fields.insert("f:metadata", metadata);
         for name in ["apiVersion", "kind"].iter().chain(self.ignored) {

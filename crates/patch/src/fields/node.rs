@@ -36,7 +36,10 @@ impl<'s> Node<'s> {
     pub fn member(self, name: &str) -> Self {
         match self.ty {
             Some(ty) if ty.shape() == Shape::Any => Self::root(ty),
-            ty => Self { ty: ty.and_then(|ty| ty.member(name)), field: ty.and_then(|ty| ty.field(name)) },
+            ty => {
+                let field = ty.and_then(|ty| ty.field(name));
+                Self { ty: field.map(Field::ty).or_else(|| ty?.member(name)), field }
+            }
         }
     }
 

@@ -95,7 +95,7 @@ impl Owners {
         let entry = |(owner, fields): (Owner, FieldSet)| {
             let operation = if owner.operation == Operation::Apply { "Apply" } else { "Update" };
             let mut entry = json!({"operation": operation, "fieldsType": "FieldsV1"});
-            entry["fieldsV1"] = fields.to_json();
+            entry["fieldsV1"] = fields.into_json();
             let Owner { time, manager, api_version, subresource, .. } = owner;
             let time = time.unwrap_or_default();
             let texts =

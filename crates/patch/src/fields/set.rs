@@ -25,9 +25,9 @@ impl FieldSet {
         self.below.get(step).unwrap_or(Self::NONE)
     }
 
-    pub fn insert(&mut self, step: &str, child: Self) {
+    pub fn insert(&mut self, step: impl Into<String>, child: Self) {
         if !child.is_empty() {
-            self.below.insert(step.to_owned(), child);
+            self.below.insert(step.into(), child);
         }
     }
 
@@ -84,16 +84,20 @@ impl FieldSet {
             match step.split_at_checked(2)? {
                 ("f:" | "i:", _) => set.insert(step, child),
                 // Other writers may space or escape the JSON differently.
-                (prefix @ ("k:" | "v:"), id) => set.insert(&item_step(prefix, serde_json::from_str(id).ok()?), child),
+                (prefix @ ("k:" | "v:"), id) => set.insert(item_step(prefix, serde_json::from_str(id).ok()?), child),
                 _ => return None,
             }
         }
         Some(set)
     }
 
-    pub fn to_json(&self) -> Value {
-        let here = (self.here && !self.below.is_empty()).then(|| (".".to_owned(), Map::new().into()));
-        here.into_iter().chain(self.below.iter().map(|(step, child)| (step.clone(), child.to_json()))).collect()
+    pub fn into_json(self) -> Value {
+        let mut members = Map::new();
+        if self.here && !self.below.is_empty() {
+            members.insert(".".into(), Map::new().into());
+        }
+        members.extend(self.below.into_iter().map(|(step, child)| (step, child.into_json())));
+        members.into()
     }
 }
 
@@ -103,7 +107,7 @@ pub fn member_step(name: &str) -> String {
 
 pub fn item_step(prefix: &str, mut id: Value) -> String {
     id.sort_all_objects();
-    format!("{prefix}{id}")
+    [prefix, &serde_json::to_string(&id).unwrap_or_default()].concat()
 }
 
 fn readable(step: &str) -> String {

@@ -154,6 +154,6 @@ proptest! {
     #[test]
     fn a_set_survives_its_json_form(config in pods()) {
         let set = claimed(Node::root(pod_type()), &config).unwrap();
-        prop_assert_eq!(FieldSet::from_json(&set.to_json()), Some(set));
+        prop_assert_eq!(FieldSet::from_json(&set.clone().into_json()), Some(set));
     }
 }

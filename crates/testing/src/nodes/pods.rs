@@ -5,6 +5,7 @@ use std::sync::Arc;
 use coracle_api::pod;
 use coracle_client::{DeleteOptions, Key, Patch, ResourceExt, Result};
 use k8s_openapi::api::core::v1::Pod;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{CONCURRENT_CALLS, Fleet, Life, State, drain, host, status};
@@ -27,7 +28,7 @@ impl Fleet {
         if !pod::is_terminal(&pod) {
             let Some(status) = self.advance(&key, &pod, life) else { return Ok(()) };
             let patch = Patch::Strategic(json!({"metadata": {"uid": pod.uid()}, "status": status}));
-            pods.status().patch(key.name(), &patch).await?;
+            pods.subresource::<IgnoredAny>("status").patch(key.name(), &patch).await?;
         } else if pod.metadata.deletion_grace_period_seconds > Some(0) {
             pods.delete(key.name(), &DeleteOptions::default().grace_period(0).uid(pod.uid().unwrap_or_default()))
                 .await?;

@@ -41,7 +41,7 @@ pub(crate) const EVENT: Kind = Kind {
         ("reason", Text("reason")),
         ("reportingComponent", Text("reportingComponent")),
         ("type", Text("type")),
-        ("source", With(component)),
+        ("source", crate::table::Cell::Either("source.component", "reportingComponent")),
     ],
     habits: &[Habit::CreatesOnUpdate],
     time_to_live: Some(Duration::from_hours(1)),
