@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # The machine's side of the benchmarks that run a node.
 #
-#   host.sh install [load] [etcd] [upstream]  installs a node's programs and those, and prints a PATH that has them
-#   host.sh run CORACLE COMMAND...            runs a command as root on a throwaway host that no packet can leave
+#   host.sh install PART...         installs a node and these parts, and prints a PATH that has their programs
+#   host.sh run CORACLE COMMAND...  runs a command as root on a throwaway host that no packet can leave
 set -euo pipefail
 cd "${BASH_SOURCE[0]%/*}/.."
 source scripts/lib/install.sh
@@ -17,6 +17,7 @@ install() {
   for part; do
     case $part in
       load) have wrk curl || install_packages wrk curl ;;
+      valgrind) have valgrind curl || install_packages valgrind curl ;;
       etcd) install_etcd ;;
       upstream)
         have openssl || install_packages openssl

@@ -16,6 +16,7 @@ const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/host.sh");
 pub enum Job {
     Churn(churn::Options),
     Compare(System, Scenario),
+    Idle,
 }
 
 pub struct Hosts {

@@ -7,6 +7,7 @@ mod compare;
 mod definitions;
 mod endpoints;
 mod host;
+mod order;
 mod requests;
 mod scale;
 mod scheduling;
@@ -33,6 +34,8 @@ enum Task {
         #[command(flatten)]
         comparison: compare::Options,
     },
+    /// Writes the linker script that keeps the code of an idle Coracle together
+    Order(order::Options),
     /// Checks that pairs of NAME.json and NAME.pb, such as kubernetes/api's testdata, turn into each other
     Transcode(transcode::Options),
     /// The part of a benchmark that runs on its throwaway host
@@ -74,9 +77,11 @@ fn main() -> anyhow::Result<()> {
             Benchmark::Storage(options) => storage::run(&options),
             Benchmark::TestCluster => test_cluster::run(),
         },
+        Task::Order(options) => order::run(&options),
         Task::Transcode(options) => transcode::run(&options),
         Task::OnHost { job } => match host::job(&job)? {
             host::Job::Churn(options) => churn::on_host(&options),
+            host::Job::Idle => order::on_host(),
             host::Job::Compare(system, scenario) => compare::on_host(system, scenario),
         },
     }
