@@ -25,7 +25,7 @@ pub struct Cause {
     pub verdict: Verdict,
     /// One word for programs.
     pub reason: &'static str,
-    /// It names no pod, so that pods with one cause have one sentence.
+    /// It names its own object by its title or not at all, so that objects with one cause can be told.
     pub sentence: String,
     pub advice: String,
 }

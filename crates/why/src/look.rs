@@ -138,10 +138,8 @@ impl<'a> Look<'a> {
             }
         }
         let text = String::from_utf8_lossy(&bytes);
-        // A kubelet says this with status 200 when the container has just been cleared away.
-        if text.starts_with("unable to retrieve container logs for ") {
-            return Err(Error::Decode("the node no longer has that log".into()));
-        }
+        // A kubelet says this with status 200 when the container has been cleared away.
+        let text = if text.starts_with("unable to retrieve container logs for ") { "" } else { &text };
         Ok(Answer::of_log(text.lines().filter(|line| !line.trim().is_empty()).map(Into::into).collect()))
     }
 }

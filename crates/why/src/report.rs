@@ -96,7 +96,10 @@ impl Report {
             Body::Failure(why) => json!({"error": why}),
             Body::One(finding) => json!({"object": finding.object, "cause": finding.root_cause(), "tree": finding}),
             Body::Namespace { name, unhealthy, .. } => {
-                let row = |it: &Finding| json!({"object": it.object, "state": it.state, "alike": it.alike, "cause": it.root_cause()});
+                let row = |finding: &Finding| {
+                    let Finding { object, state, alike, .. } = finding;
+                    json!({"object": object, "state": state, "alike": alike, "cause": finding.root_cause()})
+                };
                 json!({"namespace": name, "unhealthy": Vec::from_iter(unhealthy.iter().map(row))})
             }
         };

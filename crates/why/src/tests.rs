@@ -28,7 +28,8 @@ fn complete(mut object: Value) -> Value {
     let owners = Vec::from_iter(object.items("owners").iter().map(|uid| json!({"uid": uid})));
     let namespace = if matches!(&*kind, "Node" | "Namespace") { "" } else { "shop" };
     let name = &object["name"];
-    let defaults = json!({"name": name, "uid": name, "namespace": namespace, "ownerReferences": owners, "creationTimestamp": HOUR_AGO});
+    let defaults = json!({"name": name, "uid": name, "namespace": namespace,
+        "ownerReferences": owners, "creationTimestamp": HOUR_AGO});
     for (key, value) in defaults.as_object().unwrap() {
         if object["metadata"][key].is_null() {
             object["metadata"][key] = value.clone();
@@ -121,7 +122,7 @@ fn a_crash_is_drawn_as_a_chain_that_ends_in_a_cause_and_advice() {
     let expected = "\
 deployment/top: 0/1 ready
 └─ replicaset/web: 0/1 ready
-   └─ pod/web-1: running, not ready, 4 restarts
+   └─ pod/web-1: not ready, 4 restarts
       └─ container app: CrashLoopBackOff, after exit code 3 (Error)
             log: no database
 
@@ -230,7 +231,8 @@ fn a_container_that_is_ready_between_crashes_is_healthy_only_once_it_outlasts_th
     let ready_since = |time: &str| {
         let last = "exitCode: 1, startedAt: '2030-01-01T10:00:00Z', finishedAt: '2030-01-01T10:00:30Z'";
         let status = format!(
-            "ready: true, restartCount: 5, state: {{running: {{startedAt: {time}}}}}, lastState: {{terminated: {{{last}}}}}"
+            "ready: true, restartCount: 5, state: {{running: {{startedAt: {time}}}}},
+             lastState: {{terminated: {{{last}}}}}"
         );
         world(&pod("", &status).replace("phase:", "conditions: [{type: Ready, status: 'True'}], phase:"))
     };
@@ -260,7 +262,8 @@ fn the_nodes_are_narrowed_to_the_rule_that_leaves_none() {
         {kind: Pod, name: hog, spec: {nodeName: small, containers: [{name: a, resources: {requests: {cpu: 1500m}}}]}}";
     let pending = |cpu: &str, more: &str| {
         world(&format!(
-            "{{kind: Pod, name: p, spec: {{containers: [{{name: a, resources: {{requests: {{cpu: '{cpu}'}}}}}}], {more}}},
+            "{{kind: Pod, name: p,
+              spec: {{containers: [{{name: a, resources: {{requests: {{cpu: '{cpu}'}}}}}}], {more}}},
               status: {{conditions: [{{type: PodScheduled, status: 'False', message: 1 Insufficient cpu}}]}}}}, {nodes}"
         ))
     };
@@ -314,6 +317,14 @@ fn a_stateful_set_whose_template_was_mended_names_the_pod_to_delete() {
     let revision = |it: &str| world(&set.replace("app: web", &format!("controller-revision-hash: {it}")));
     revision("old").says(1, &["Cause: The template has changed", "kubectl delete pod/web-1 -n shop"]);
     revision("new").says(1, &["Cause: Container \"app\" keeps crashing"]);
+}
+
+#[test]
+fn objects_that_one_finalizer_holds_are_one_line_of_their_namespace() {
+    let deleted = "deletionTimestamp: HOUR_AGO";
+    let held = |name| format!("{{kind: Widget, name: {name}, metadata: {{{deleted}, finalizers: [a.b/c]}}}}");
+    let objects = format!("{{kind: Namespace, name: shop, metadata: {{{deleted}}}}}, {}, {}", held("x"), held("y"));
+    world(&objects).says(1, &["(and 1 more like it)", "of widget.example.com/x is held by the finalizer \"a.b/c\""]);
 }
 
 #[test]

@@ -99,10 +99,13 @@ impl Container<'_> {
         if let Some(why) = self.veil().objection() {
             return finding.noting([format!("its log is {why}")]);
         }
-        // It may have been restarted since its status was read.
         let read = |previous| self.case.log(self.pod, self.spec.text("name"), previous);
-        let lines = self.case.quietly(|| read(previous).or_else(|_| read(!previous))).or_else(|_| read(previous));
-        finding.log = lines.unwrap_or_default().iter().map(|line| self.veil().quote(line)).collect();
+        // A container that has ended may have been restarted, or cleared away, since its status was read.
+        let is_of_an_end = previous || self.status.has("state.terminated");
+        let other = || is_of_an_end.then(|| self.case.quietly(|| read(!previous)).ok()).flatten();
+        let lines = read(previous).ok().filter(|lines| !lines.is_empty()).or_else(other);
+        let veil = self.veil();
+        finding.log = lines.unwrap_or_default().iter().map(|line| veil.quote(line)).collect();
         finding
     }
 

@@ -102,15 +102,11 @@ fn finalizer(case: &Case, object: &Value, name: &str, overdue: i64) -> Finding {
         return finding;
     }
 
-    // The name of a single object stays out of the sentence, so that many that one finalizer holds are shown as one.
     let sentence = match is_cycle {
         true => {
             format!("The deletion of {title} waits for an object that waits for it in turn, by the finalizer {name}.")
         }
-        false => format!(
-            "The deletion of the {} is held by the finalizer {name:?}, which no controller has removed.",
-            object.text("kind")
-        ),
+        false => format!("The deletion of {title} is held by the finalizer {name:?}, which no controller has removed."),
     };
     let position = object.items("metadata.finalizers").iter().position(|it| it == name);
     let removal = position.map_or("remove it through the namespace's finalize subresource".into(), |position| {

@@ -145,7 +145,8 @@ impl<'a> Case<'a> {
             Ok(Some(object)) => Ok(object),
             Err(unseen) => Err(finding("could not be read").because(unseen).into()),
             Ok(None) => {
-                let sentence = format!("{user} needs a {short}, and {}", absence(self, kind, namespace, name));
+                let article = if short.starts_with(['A', 'E', 'I', 'O']) { "an" } else { "a" };
+                let sentence = format!("{user} needs {article} {short}, and {}", absence(self, kind, namespace, name));
                 let advice = format!("Create the {short} {name:?}, or correct the name that refers to it.");
                 Err(finding("not found").because(Cause::broken("MissingObject", sentence, advice)).into())
             }

@@ -45,5 +45,7 @@ pub fn judge(case: &Case, node: &Value) -> Finding {
     }
     let taints = node.items("spec.taints").iter().map(|it| format!("{}:{}", it.text("key"), it.text("effect")));
     finding.notes.extend((taints.len() > 0).then(|| format!("taints: {}", words::some(taints))));
-    finding.with(causes.into_iter().map(|cause| Finding::new("state", cause.reason).because(cause)))
+    let mut causes = causes.into_iter();
+    finding.cause = causes.next();
+    finding.with(causes.map(|cause| Finding::new("also", cause.reason).because(cause)))
 }

@@ -88,10 +88,10 @@ pub fn judge(case: &Case, object: &Value) -> Finding {
         return finding;
     }
 
-    let (kind, name) = (object.text("kind"), object.name());
+    let (kind, title) = (object.text("kind"), object.title());
     let reports = |what: String| {
         let advice = format!("Mend what this names. The log of the controller for {} says more.", words::plural(kind));
-        Cause::broken("Condition", format!("{kind} {name:?} reports that {what}."), advice)
+        Cause::broken("Condition", format!("The status of {title} says that {what}."), advice)
     };
     let is_settled = |it: &Value| it["status"] != "Unknown" && !UNDER_WAY.contains(&it.text("reason"));
     // A particular condition says more than the one that sums it up.

@@ -26,13 +26,13 @@ pub fn judge(case: &Case, pod: &Value) -> Finding {
 
     let status = |spec: &Value| container_statuses(pod).find(|status| status["name"] == spec["name"]);
     let each = containers(pod.at("spec")).filter_map(|spec| Some(Container { case, pod, spec, status: status(spec)? }));
-    let faults = Vec::from_iter(each.filter_map(|container| container.judge()));
+    let faults = each.filter_map(|container| container.judge());
     if phase == "Failed" {
         return failed(pod, &Veil::of(case, pod), faults);
     }
     let state = match phase {
         "Running" if is_ready(pod) => "running and ready",
-        "Running" => "running, not ready",
+        "Running" => "not ready",
         _ => "not started",
     };
     let restarts: i64 = container_statuses(pod).map(|status| status.number("restartCount")).sum();
@@ -47,7 +47,7 @@ pub fn judge(case: &Case, pod: &Value) -> Finding {
         status(container).is_none_or(|status| status.has("state.waiting") && !status.has("lastState.terminated"))
     });
     let is_explained = |it: &Finding| !missing.is_empty() && it.root_cause().is_some_and(|it| it.reason == "BadConfig");
-    finding.children.extend(faults.into_iter().filter(|it| !is_explained(it)));
+    finding.children.extend(faults.filter(|it| !is_explained(it)));
     let finding = finding.with(missing);
     match phase {
         _ if !finding.is_healthy() => finding,
@@ -65,7 +65,7 @@ pub fn lost_node(case: &Case, pod: &Value) -> Option<Finding> {
     }
 }
 
-fn failed(pod: &Value, veil: &Veil, containers: Vec<Finding>) -> Finding {
+fn failed(pod: &Value, veil: &Veil, containers: impl Iterator<Item = Finding>) -> Finding {
     let (reason, message) = (pod.text("status.reason"), veil.quote(pod.text("status.message")));
     let finding = Finding::of(pod, if reason.is_empty() { "failed".into() } else { format!("failed ({reason})") });
     match (reason, pod.condition("DisruptionTarget", "True")) {
@@ -90,7 +90,7 @@ fn failed(pod: &Value, veil: &Veil, containers: Vec<Finding>) -> Finding {
         }
         _ => {
             let sentence = format!("Node {} gave the pod up ({reason}): {message}.", pod.text("spec.nodeName"));
-            let advice = "Create it again. If it names its node with nodeName, let the scheduler choose one that fits.";
+            let advice = "Correct what this names, or leave the choice of node to the scheduler, and create it again.";
             finding.because(Cause::broken("Rejected", sentence, advice))
         }
     }

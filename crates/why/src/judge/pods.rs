@@ -66,7 +66,7 @@ pub fn merge(findings: Vec<Finding>) -> Vec<Finding> {
     for finding in findings {
         let Some(cause) = finding.root_cause() else { continue };
         let kind = finding.object.split('/').next().unwrap_or_default().to_owned();
-        let position = *positions.entry((kind, cause.sentence.clone())).or_insert(merged.len());
+        let position = *positions.entry((kind, cause.sentence.replace(&finding.object, ""))).or_insert(merged.len());
         match merged.get_mut(position) {
             Some(first) => first.alike += 1 + finding.alike,
             None => merged.push(finding),

@@ -54,14 +54,13 @@ impl Container<'_> {
         let probe = self.probe(kind);
         let port = ["httpGet.port", "tcpSocket.port", "grpc.port"].map(|path| probe.scalar(path)).concat();
         let ports = self.spec.items("ports");
-        if !port.is_empty()
-            && !ports.is_empty()
+        // A number works whether it is declared or not.
+        let is_named = !port.is_empty() && port.parse::<u16>().is_err();
+        if (is_named || !port.is_empty() && !ports.is_empty())
             && !ports.iter().any(|it| it.scalar("containerPort") == port || it["name"] == port)
         {
             let declared = words::some(ports.iter().map(super::service::name_port));
-            return format!(
-                "The container declares no port {port}, only {declared}: point {kind}Probe at the right one."
-            );
+            return format!("The container has no port {port} (it declares {declared}): correct {kind}Probe.");
         }
         format!("Point {kind}Probe at something that the program answers, or give it more time if it is only slow.")
     }
@@ -78,8 +77,13 @@ impl Container<'_> {
         let lasted = self.case.since(end.time("startedAt")) - self.case.since(end.time("finishedAt"));
         let fits =
             |kind: &&str| lasted >= allowance(self.probe(kind)) - self.probe(kind).number_or("periodSeconds", 10);
-        let was_killed = matches!(end.number("exitCode"), 137 | 143) && end["reason"] != "OOMKilled";
-        let kind = witnessed.or_else(|| kinds.clone().find(fits).filter(|_| was_killed))?;
+        let was_killed = |kind: &&str| match end.number("exitCode") {
+            137 | 143 => end["reason"] != "OOMKilled",
+            // It may have handled the signal, if it ended just when that would come.
+            0 => lasted <= allowance(self.probe(kind)) + 2 && self.case.events(self.pod).is_empty(),
+            _ => false,
+        };
+        let kind = witnessed.or_else(|| kinds.clone().filter(fits).find(was_killed))?;
         let sentence = format!(
             "{} is killed and restarted, {}because {} fails{}.",
             self.who(),

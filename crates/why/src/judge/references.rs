@@ -82,7 +82,10 @@ pub fn lacks_key(object: &Value, user: &str, wanted: &[&str]) -> Option<Finding>
 pub fn is_mended(case: &Case, pod: &Value, complaint: &str) -> bool {
     let (all, complaint) = (of(pod.at("spec")), complaint.to_lowercase());
     let is_about_absence = ["not found", "couldn't find key", "non-existent", "failed to sync"];
-    let is_there = |it: &Reference| matches!(case.get(it.kind, pod.namespace(), it.name), Ok(Some(object)) if lacks_key(object, "", &it.keys).is_none());
+    let is_there = |it: &Reference| {
+        let found = case.get(it.kind, pod.namespace(), it.name).ok().flatten();
+        found.is_some_and(|object| lacks_key(object, "", &it.keys).is_none())
+    };
     is_about_absence.iter().any(|sign| complaint.contains(sign))
         && ["configmap", "secret", "config key"].iter().any(|sign| complaint.contains(sign))
         && all.iter().filter(|it| !it.is_optional).all(is_there)

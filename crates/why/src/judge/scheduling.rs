@@ -38,7 +38,8 @@ pub fn judge(case: &Case, pod: &Value) -> Finding {
         };
     };
     // What follows is the same again, for preemption.
-    let said = words::quote(refusal.text("message").split(" preemption: ").next().unwrap_or_default());
+    let said = refusal.text("message").split(" preemption: ").next().unwrap_or_default();
+    let said = words::quote(said.trim_end_matches(" no new claims to deallocate,"));
     let finding = finding.noting([format!("scheduler: {said}")]);
     if finding.is_broken() {
         return finding;
@@ -188,7 +189,7 @@ impl<'a> Nodes<'a> {
         };
         let taints =
             words::some(BTreeSet::from_iter(self.left.iter().flat_map(|it| barring(&self.typed, it)).map(name)));
-        let sentence = format!("The pod does not tolerate a taint on every {}: {taints}.", self.which());
+        let sentence = format!("Every {} has a taint that the pod does not tolerate: {taints}.", self.which());
         let advice = "Add a toleration to the pod, or remove the taint: kubectl taint node NODE KEY-";
         Err(self.obstacle(format!("tainted {taints}"), Cause::broken("Taint", sentence, advice)).into())
     }
