@@ -3,6 +3,7 @@
 mod executor;
 mod letter;
 mod plan;
+mod rests;
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Debug;
@@ -12,7 +13,7 @@ use std::time::Duration;
 
 use coracle_ambient::{Clock, Random};
 use coracle_client::{Clientset, Event, Informer, InformerFactory, Key, Object, Result, Subscription, Work, WorkQueue};
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, FutureExt};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -20,12 +21,11 @@ use tokio::time::Instant;
 pub use self::executor::{Cache, LONGEST_PREFIX};
 use self::executor::{Executor, Outcome};
 pub use self::plan::{Action, Context, Expectation, Note, Operation, Plan, Target};
+use self::rests::Rests;
 use crate::inventory::Inventory;
 
 /// Most of a key's time goes to waiting for a commit, which concurrent writes share.
 const CONCURRENT_KEYS: usize = 64;
-/// With more keys than this, rests grow longer.
-const RESTING_AT_ONCE: u32 = 4;
 
 pub trait WorkKey: Clone + Eq + Hash + Debug + Send + Sync + 'static {}
 
@@ -137,8 +137,7 @@ impl<'a> Engine<'a> {
             }),
         };
         let (refusals, timed) = Default::default();
-        let rested = Mutex::new(Instant::now());
-        let worker = Arc::new(Worker { name, queue, plan, executor, clock: self.clock, refusals, timed, rested });
+        let worker = Arc::new(Worker { name, queue, plan, executor, clock: self.clock, refusals, timed });
         self.spawn(async move {
             let _subscriptions = subscriptions;
             for cache in caches {
@@ -169,13 +168,12 @@ struct Worker<T> {
     refusals: Mutex<HashMap<T, String>>,
     /// The keys that wait for a time of day. Their timers do not notice when the clock is set, or the machine sleeps.
     timed: Mutex<HashSet<T>>,
-    /// When the last of the keys that rest has had its turn.
-    rested: Mutex<Instant>,
 }
 
 impl<T: WorkKey> Worker<T> {
     async fn run(self: Arc<Self>) {
         let (mut running, mut jumped) = (JoinSet::new(), std::pin::pin!(self.clock.jumped()));
+        let (mut resting, mut rests) = (JoinSet::new(), Rests::default());
         loop {
             tokio::select! {
                 biased;
@@ -183,7 +181,13 @@ impl<T: WorkKey> Worker<T> {
                     jumped.set(self.clock.jumped());
                     self.timed.lock().drain().for_each(|key| self.queue.add(key));
                 }
-                Some(_) = running.join_next() => {}
+                Some(_) = resting.join_next() => {}
+                Some(ended) = running.join_next() => {
+                    if let Ok(Some((key, rest))) = ended {
+                        let end = rests.end_of(rest, Instant::now());
+                        resting.spawn(tokio::time::sleep_until(end).map(|()| drop::<Work<T>>(key)));
+                    }
+                }
                 Some(key) = self.queue.next(), if running.len() < CONCURRENT_KEYS => {
                     running.spawn(self.clone().reconcile(key));
                 }
@@ -191,14 +195,8 @@ impl<T: WorkKey> Worker<T> {
         }
     }
 
-    /// A rest bounds what one large set costs. Many of them also take turns, which bounds what they cost together.
-    fn end_of(&self, rest: Duration) -> Instant {
-        let (now, mut rested) = (Instant::now(), self.rested.lock());
-        *rested = rested.max(now) + rest / RESTING_AT_ONCE;
-        rested.max(now + rest)
-    }
-
-    async fn reconcile(self: Arc<Self>, key: Work<T>) {
+    /// Gives the key back if it is to rest, and says for how long.
+    async fn reconcile(self: Arc<Self>, key: Work<T>) -> Option<(Work<T>, Duration)> {
         let context = Context { now: self.clock.now(), refusal: self.refusals.lock().remove(&*key) };
         let plan = (self.plan)(key.clone(), context).await;
         if let Some(time) = plan.again_at {
@@ -209,8 +207,7 @@ impl<T: WorkKey> Worker<T> {
         }
         let rest = plan.rest;
         match Box::pin(self.executor.carry_out(plan)).await {
-            Outcome::Done if rest.is_zero() => {}
-            Outcome::Done => tokio::time::sleep_until(self.end_of(rest)).await,
+            Outcome::Done => return (!rest.is_zero()).then_some((key, rest)),
             Outcome::TryAgain => key.retry(),
             Outcome::Refused(why) => {
                 // Each time the backoff has grown eightfold, so that one stuck object does not fill the log.
@@ -221,5 +218,6 @@ impl<T: WorkKey> Worker<T> {
                 key.retry();
             }
         }
+        None
     }
 }
