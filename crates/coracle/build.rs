@@ -7,10 +7,11 @@ use std::env;
 
 fn main() {
     println!("cargo::rerun-if-changed=hot.ld");
+    println!("cargo::rerun-if-env-changed=CORACLE_PLAIN_LINK");
     let setting = |name| env::var(name).unwrap_or_default();
-    // The linkers that Rust chooses by itself can read the script. Some others cannot.
-    let has_own_linker = setting("CARGO_ENCODED_RUSTFLAGS").contains("link") || !setting("RUSTC_LINKER").is_empty();
-    if setting("PROFILE") == "release" && !has_own_linker {
+    // GNU ld and lld, which Rust chooses by itself, can read the script. gold cannot.
+    let is_plain = setting("CARGO_ENCODED_RUSTFLAGS").contains("-fuse-ld") || !setting("CORACLE_PLAIN_LINK").is_empty();
+    if setting("PROFILE") == "release" && !is_plain {
         println!("cargo::rustc-link-arg-bins=-T{}/hot.ld", setting("CARGO_MANIFEST_DIR"));
     }
 }

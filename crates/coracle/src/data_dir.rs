@@ -258,8 +258,8 @@ mod tests {
 
         drop(first);
         assert!(inspect(&path).is_ok());
-        fs::write(path.join("format"), "3\r\n").unwrap();
-        assert!(refusal(&path).contains("has format 3"));
+        fs::write(path.join("format"), "4\r\n").unwrap();
+        assert!(refusal(&path).contains("has format 4"));
         assert!(refusal(&path.join("format/below")).contains("is not a directory"));
     }
 

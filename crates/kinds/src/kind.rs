@@ -174,6 +174,7 @@ impl Strategy for &'static Kind {
 
     fn field_values(&self, json: &[u8]) -> Result<Vec<String>, coracle_api::Error> {
         let cells = self.selectable.iter().map(|(_, cell)| cell);
+        debug_assert!(cells.clone().all(|cell| cell.paths().next().is_some_and(|path| !path.starts_with("metadata"))));
         let object = match self.view {
             Some(_) => json::parse_reply(json)?,
             None => json::pick(json, &Vec::from_iter(cells.clone().flat_map(Cell::paths)))?,

@@ -81,7 +81,9 @@ fn resolve(
             let above = settled.clone();
             for setting in layer {
                 let Some(arg) = leaf.get_arguments().find(|arg| name(arg) == Some(&setting.name)) else { continue };
-                if !above.iter().any(|other| excludes(leaf, arg, other)) {
+                // The setting is where a server writes or reads its own, and `why` follows kubectl's rules.
+                let is_for_servers = (leaf.get_name(), &*setting.name) == ("why", "kubeconfig");
+                if !is_for_servers && !above.iter().any(|other| excludes(leaf, arg, other)) {
                     let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
                     words.splice(end..end, setting.words(arg)?);
                     settled.push(arg);
