@@ -28,7 +28,7 @@ pub struct Why {
     output: Format,
     /// The kubeconfig [default: the one that kubectl uses]
     #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    pub kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context [default: its current one]
     #[arg(long, value_name = "NAME")]
     context: Option<String>,

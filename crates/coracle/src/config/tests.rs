@@ -116,3 +116,11 @@ fn the_help_needs_no_sound_file_and_a_typed_mistake_is_claps_to_tell() {
     assert_eq!(kind("up --port many", "max-pods: 9"), clap::error::ErrorKind::ValueValidation);
     assert_eq!(kind("upp", "log-level: warn"), clap::error::ErrorKind::InvalidSubcommand);
 }
+
+#[test]
+fn why_takes_no_kubeconfig_that_is_set_for_a_server() {
+    let cli::Command::Why(why) = parse("why", "CORACLE_KUBECONFIG=/a", "kubeconfig: /b").unwrap().command else {
+        panic!()
+    };
+    assert_eq!(why.kubeconfig, None);
+}

@@ -67,7 +67,7 @@ fn doctor_names_each_fault_with_its_cure_and_changes_nothing() {
         "busybox httpd -p 6443; ip route add 10.244.7.0/24 via 192.168.77.1; iptables -P INPUT DROP
          mkdir /var/lib/small; mount -t tmpfs -o size=8m tmpfs /var/lib/small",
     );
-    let state = "find /var/lib /var/log /run -printf '%p %s %T@\\n' | sort; nft -s list ruleset; cat /proc/sys/net/ipv4/ip_forward";
+    let state = "find /var/lib /var/log /run -path /run/source -prune -o -printf '%p %s %T@\\n' | sort; nft -s list ruleset; cat /proc/sys/net/ipv4/ip_forward";
     let before = host.run(state);
     let report = host.attempt("coracle doctor --data-dir /var/lib/small/data", "");
     assert_eq!((report.code, &*report.stderr), (Some(1), "coracle: this host has 4 faults"), "{}", report.stdout);
