@@ -20,7 +20,6 @@ const FORMAT: u32 = 3;
 const SETTINGS: &str = "
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
-    PRAGMA wal_autocheckpoint = 1500;
     PRAGMA journal_size_limit = 8388608;
     PRAGMA cache_size = -1024;";
 
@@ -36,6 +35,7 @@ pub struct Log {
     offset: Revision,
     keyring: Keyring,
     mark: Mark,
+    is_quiet: Option<bool>,
 }
 
 impl Log {
@@ -76,7 +76,7 @@ impl Log {
         let mark = Mark::beside(path);
         mark.check(offset + newest.cast_unsigned())?;
         connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
-        Ok(Self { connection, offset, keyring, mark })
+        Ok(Self { connection, offset, keyring, mark, is_quiet: None })
     }
 
     pub fn open(path: &Path, keyring: Keyring) -> Result<Self, Error> {
@@ -144,6 +144,15 @@ impl Log {
         let revision = rows.last().map_or(self.offset, |(_, newest)| newest.revision);
         rows.retain(|(_, record)| record.value.is_some());
         Ok((revision, rows))
+    }
+
+    /// A busy database is checkpointed seldom, which saves writing pages twice. A quiet one starts its write-ahead log over
+    /// soon, since a log that grows costs the file system's own pages with each commit.
+    pub fn set_quiet(&mut self, is_quiet: bool) -> Result<(), Error> {
+        if self.is_quiet.replace(is_quiet) != Some(is_quiet) {
+            self.connection.pragma_update(None, "wal_autocheckpoint", if is_quiet { 64 } else { 1500 })?;
+        }
+        Ok(())
     }
 
     /// Returns once all `entries` are on disk; otherwise none is.
@@ -253,6 +262,21 @@ mod tests {
             let content = log.read().unwrap();
             assert_eq!((content.revision, content.records.len()), (revision + 1, neighbours));
         }
+    }
+
+    #[test]
+    fn a_quiet_databases_write_ahead_log_stops_growing() {
+        let directory = tempfile::tempdir().unwrap();
+        let (mut log, mut ledger) = (open(&directory.path().join("db")).unwrap(), Ledger::new(FIRST_REVISION, &[]));
+        let sizes = [true, true, false].map(|is_quiet| {
+            log.set_quiet(is_quiet).unwrap();
+            for _ in 0..80 {
+                let expected = Some(ledger.revision()).filter(|revision| *revision > FIRST_REVISION);
+                log.append(&ledger.admit(vec![put("lease", expected, 900)]).unwrap()).unwrap();
+            }
+            directory.path().join("db-wal").metadata().unwrap().len()
+        });
+        assert!(sizes[0] == sizes[1] && sizes[1] < sizes[2], "{sizes:?}");
     }
 
     #[test]

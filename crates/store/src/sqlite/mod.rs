@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use futures::future::{self, BoxFuture};
 use tokio::sync::{mpsc, oneshot};
@@ -17,6 +18,8 @@ use crate::{Backend, Change, Content, Error, FEED_CAPACITY, Keyring, Record, Rev
 
 /// The most commits that share one fsync, and that wait for the next.
 const GROUP: usize = 512;
+/// After this long without a commit, the database counts as quiet.
+const PAUSE: Duration = Duration::from_secs(2);
 
 type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
@@ -102,8 +105,9 @@ struct Writer {
 
 impl Writer {
     fn run(mut self, mut queue: mpsc::Receiver<Job>) {
-        let mut group = Vec::new();
+        let (mut group, mut last_busy) = (Vec::new(), Instant::now());
         while queue.blocking_recv_many(&mut group, GROUP) > 0 {
+            let is_quiet = last_busy.elapsed() > PAUSE;
             let mut entries = Vec::new();
             let mut outcomes = Vec::new();
             for job in group.drain(..) {
@@ -116,7 +120,9 @@ impl Writer {
                     Job::RotateKey(reply) => _ = reply.send(self.log.rotate_key()),
                 }
             }
-            let persisted = if entries.is_empty() { Ok(()) } else { self.log.append(&entries) };
+            let mut append = || self.log.set_quiet(is_quiet).and_then(|()| self.log.append(&entries));
+            let persisted = if entries.is_empty() { Ok(()) } else { append() };
+            last_busy = Instant::now();
             if persisted.is_err() {
                 self.ledger.retract(&entries);
             } else if !entries.is_empty() {
