@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use futures::{Stream, TryStreamExt};
 use jiff::{SignedDuration, Timestamp};
 use tokio::fs::File;
-use tokio::io::{AsyncReadExt, AsyncSeekExt};
+use tokio::io::{AsyncReadExt, AsyncSeekExt, Take};
 
 use super::changes::Listener;
 
@@ -65,7 +65,7 @@ pub struct Follow {
 
 struct Reader {
     path: PathBuf,
-    file: File,
+    file: Take<File>,
     options: Options,
     follow: Option<Follow>,
     /// What has been read and is not yet a whole record.
@@ -79,10 +79,13 @@ pub async fn read(
     follow: Option<Follow>,
 ) -> io::Result<impl Stream<Item = io::Result<Bytes>> + use<>> {
     let mut file = File::open(path).await?;
+    let (mut start, end) = (0, file.metadata().await?.len());
     if let Some(lines) = options.tail_lines {
-        let start = start_of_last(&mut file, lines).await?;
+        start = start_of_last(&mut file, end, lines).await?;
         file.seek(SeekFrom::Start(start)).await?;
     }
+    // What is written meanwhile would make a tail longer than was asked for.
+    let file = file.take(if options.follow || follow.is_some() { u64::MAX } else { end - start });
     let reader = Reader { path: path.into(), file, options, follow, unfinished: Vec::new(), within_line: false };
     Ok(futures::stream::try_unfold(reader, |mut reader| async { Ok(reader.next().await?.map(|text| (text, reader))) }))
 }
@@ -95,9 +98,9 @@ pub async fn last_words(path: &Path) -> String {
     String::from_utf8_lossy(&text[text.len().saturating_sub(LAST_WORDS.1)..]).into()
 }
 
-/// Where the last so many records start. Reads backwards, and no further than that.
-async fn start_of_last(file: &mut File, mut records: u64) -> io::Result<u64> {
-    let (mut end, mut block) = (file.metadata().await?.len(), vec![0; CHUNK]);
+/// Where the last so many records before `end` start. Reads backwards, and no further than that.
+async fn start_of_last(file: &mut File, mut end: u64, mut records: u64) -> io::Result<u64> {
+    let mut block = vec![0; CHUNK];
     while end > 0 {
         let start = end.saturating_sub(CHUNK as u64);
         let block = &mut block[..(end - start) as usize];
@@ -143,12 +146,12 @@ impl Reader {
         }
         let Ok(next) = File::open(&self.path).await else { return Ok(false) };
         let found = next.metadata().await?;
-        if !self.options.follow || found.len() == 0 || found.ino() == self.file.metadata().await?.ino() {
+        if !self.options.follow || found.len() == 0 || found.ino() == self.file.get_ref().metadata().await?.ino() {
             return Ok(false);
         }
         // The runtime has begun the next file, so what it has added to this one by now is all.
         if self.file.read_buf(&mut self.unfinished).await? == 0 {
-            self.file = next;
+            *self.file.get_mut() = next;
         }
         Ok(true)
     }
@@ -233,6 +236,14 @@ mod tests {
     async fn a_tail_may_span_many_blocks() {
         let log: String = (0..9000).map(|number| format!("1970-01-01T00:00:00Z stdout F {number}\n")).collect();
         assert_eq!(shown(&log, "tailLines=8000").await, String::from_iter((1000..9000).map(|n| format!("{n}\n"))));
+    }
+
+    #[tokio::test]
+    async fn a_tail_does_not_grow_with_what_is_written_while_it_is_read() {
+        let mut file = file("1970-01-01T00:00:00Z stdout F one\n1970-01-01T00:00:00Z stdout F two\n");
+        let text = read(file.path(), options("tailLines=1").unwrap(), None).await.unwrap();
+        file.write_all(b"1970-01-01T00:00:00Z stdout F three\n").unwrap();
+        assert_eq!(text.try_collect::<Vec<_>>().await.unwrap(), ["two\n"]);
     }
 
     #[tokio::test]
