@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use bytes::{Bytes, BytesMut};
+use coracle_api::json::scan;
 use coracle_api::protobuf;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -29,27 +30,20 @@ pub(crate) fn accept(protobuf: bool, form: Option<&str>) -> String {
     }
 }
 
+/// Decodes the value that `json` begins with.
 pub(crate) fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
     // Checking the whole is much quicker than checking each string.
-    serde_json::from_str(str::from_utf8(json).map_err(Error::decode)?).map_err(Error::decode)
+    let text = str::from_utf8(json).map_err(Error::decode)?;
+    T::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(Error::decode)
 }
 
 /// Cuts out `metadata.managedFields`, which would take longer to decode than the rest of most objects.
-pub(crate) fn unmanaged(json: &[u8]) -> Result<Cow<'_, [u8]>> {
-    #[derive(Deserialize)]
-    struct Outer<'a> {
-        #[serde(borrow)]
-        metadata: Option<Inner<'a>>,
-    }
-    #[derive(Deserialize)]
-    struct Inner<'a> {
-        #[serde(borrow, rename = "managedFields")]
-        managed: Option<&'a RawValue>,
-    }
-    let outer: Outer = serde_json::from_slice(json).map_err(Error::decode)?;
-    let Some(managed) = outer.metadata.and_then(|metadata| metadata.managed) else { return Ok(json.into()) };
-    let start = managed.get().as_ptr().addr() - json.as_ptr().addr();
-    Ok([&json[..start], b"null", &json[start + managed.get().len()..]].concat().into())
+pub(crate) fn unmanaged(json: &[u8]) -> Cow<'_, [u8]> {
+    let cut = || {
+        let rest = scan::seek(scan::seek(json, "metadata")?, "managedFields")?;
+        Some([&json[..rest.as_ptr().addr() - json.as_ptr().addr()], b"null", &rest[scan::value_len(rest)?..]].concat())
+    };
+    cut().map_or(json.into(), Cow::Owned)
 }
 
 pub(crate) fn to_json(response: Response<Bytes>) -> Result<Bytes> {
@@ -121,21 +115,17 @@ pub(crate) enum Change {
 /// A watch event, with its object still encoded.
 pub(crate) struct RawEvent {
     pub change: Change,
+    /// With the rest of its frame, because finding its end would take one more pass over it.
     pub object: Bytes,
 }
 
 impl RawEvent {
     /// An error event is returned as an error.
     fn parse(json: &Bytes) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Frame<'a> {
-            r#type: Change,
-            #[serde(borrow)]
-            object: &'a RawValue,
-        }
-        let frame: Frame = serde_json::from_slice(json).map_err(Error::decode)?;
-        let object = json.slice_ref(frame.object.get().as_bytes());
-        match frame.r#type {
+        let member = |name| scan::seek(json, name).ok_or_else(|| Error::Decode(format!("a watch event has no {name}")));
+        let object = json.slice_ref(member("object")?);
+        let change = Change::deserialize(&mut serde_json::Deserializer::from_slice(member("type")?));
+        match change.map_err(Error::decode)? {
             Change::Error => Err(Error::Api(decode(&object)?)),
             change => Ok(Self { change, object }),
         }
@@ -211,7 +201,17 @@ mod tests {
         let texts = [object.to_string(), format!("{object:#}")];
         object["metadata"]["managedFields"].take();
         for text in texts.iter().chain([&object.to_string()]) {
-            assert_eq!(decode::<Value>(&unmanaged(text.as_bytes()).unwrap()).unwrap(), object);
+            assert_eq!(decode::<Value>(&unmanaged(text.as_bytes())).unwrap(), object);
         }
+    }
+
+    #[test]
+    fn an_event_is_read_whatever_the_order_of_its_members() {
+        for frame in [r#"{"type":"ADDED","object":{"a":1},"b":{}}"#, r#" { "object" : {"a":1} , "type" : "ADDED" }"#] {
+            let event = RawEvent::parse(&frame.into()).unwrap();
+            assert!(event.change == Change::Added);
+            assert_eq!(decode::<Value>(&event.object).unwrap(), json!({"a": 1}));
+        }
+        assert!(RawEvent::parse(&"<html>".into()).is_err());
     }
 }

@@ -5,6 +5,7 @@ mod encode;
 mod normalize;
 mod outline;
 mod parse;
+pub mod scan;
 
 pub(crate) use encode::Ordered;
 pub use encode::encode;

@@ -3,11 +3,9 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
-use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::{encode, is_omitted, normalize};
+use super::{encode, is_omitted, normalize, scan};
 use crate::error::Error;
 use crate::schema::{Field, Type};
 
@@ -22,10 +20,16 @@ fn unreadable(error: impl fmt::Display) -> Error {
     Error(format!("invalid JSON: {error}"))
 }
 
+fn members(json: &[u8]) -> Result<Vec<scan::Member<'_>>, Error> {
+    scan::members(json).ok_or_else(|| unreadable("expected an object"))
+}
+
 impl<'a> Outline<'a> {
     pub fn new(ty: Type<'a>, json: &'a [u8]) -> Result<Self, Error> {
-        let mut text = serde_json::Deserializer::from_str(str::from_utf8(json).map_err(unreadable)?);
-        Ok(Self { ty, fields: text.deserialize_map(Fields(ty)).map_err(unreadable)? })
+        let place = |(name, json): (_, &'a [u8])| Some((ty.position(str::from_utf8(name).ok()?)?, json.into()));
+        let mut fields = Vec::from_iter(members(json)?.into_iter().filter_map(place));
+        fields.sort_unstable_by_key(|(position, _)| *position);
+        Ok(Self { ty, fields })
     }
 
     /// `null` if it is absent.
@@ -81,66 +85,24 @@ impl<'a> Outline<'a> {
     }
 }
 
-struct Fields<'a>(Type<'a>);
-
-impl<'a> Visitor<'a> for Fields<'a> {
-    type Value = Vec<(usize, Cow<'a, [u8]>)>;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:?}", self.0)
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, mut source: A) -> Result<Self::Value, A::Error> {
-        let mut fields = Vec::new();
-        while let Some((name, json)) = source.next_entry::<&str, &RawValue>()? {
-            fields.extend(self.0.position(name).map(|position| (position, json.get().as_bytes().into())));
-        }
-        fields.sort_unstable_by_key(|(position, _)| *position);
-        Ok(fields)
-    }
-}
-
 /// An object with nothing but what is at the dotted `paths`, which lead through structs.
 pub fn pick(json: &[u8], paths: &[&str]) -> Result<Value, Error> {
-    Picker(paths).deserialize(&mut serde_json::Deserializer::from_slice(json)).map_err(unreadable)
+    let mut picked = Map::new();
+    for (name, json) in members(json)? {
+        let Some(path) = paths.iter().find(|path| leads_through(path, name)) else { continue };
+        let (name, below) = (&path[..name.len()], paths.iter().filter(|path| leads_through(path, name)));
+        let below: Option<Vec<_>> = below.map(|path| path.get(name.len() + 1..)).collect();
+        let value = match below {
+            Some(below) if json != b"null" => pick(json, &below)?,
+            _ => serde_json::from_slice(json).map_err(unreadable)?,
+        };
+        picked.insert(name.into(), value);
+    }
+    Ok(picked.into())
 }
 
-struct Picker<'a>(&'a [&'a str]);
-
-impl<'de> DeserializeSeed<'de> for Picker<'_> {
-    type Value = Value;
-
-    fn deserialize<D: Deserializer<'de>>(self, source: D) -> Result<Value, D::Error> {
-        source.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Picker<'_> {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Value, A::Error> {
-        let mut picked = Map::new();
-        while let Some(name) = source.next_key::<&str>()? {
-            let leads_on = |path: &&&str| path.as_bytes().get(name.len()) == Some(&b'.') && path.starts_with(name);
-            let below = Vec::from_iter(self.0.iter().filter(leads_on).map(|path| &path[name.len() + 1..]));
-            if self.0.contains(&name) {
-                picked.insert(name.into(), source.next_value()?);
-            } else if below.is_empty() {
-                source.next_value::<IgnoredAny>()?;
-            } else {
-                picked.insert(name.into(), source.next_value_seed(Picker(&below))?);
-            }
-        }
-        Ok(picked.into())
-    }
+fn leads_through(path: &str, name: &[u8]) -> bool {
+    matches!(path.as_bytes().get(name.len()), None | Some(b'.')) && path.as_bytes().starts_with(name)
 }
 
 #[cfg(test)]

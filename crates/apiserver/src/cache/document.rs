@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use bytes::Bytes;
+use coracle_api::json::scan;
 use coracle_api::protobuf;
 use coracle_api::schema::Type;
 use coracle_store::Revision;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::error::Error;
@@ -27,21 +28,19 @@ pub struct Document {
 impl Document {
     /// Adds a version, if there is one, to bytes as they are persisted.
     pub fn new(persisted: &[u8], revision: Option<Revision>) -> Result<Self, Error> {
-        Ok(Self::with_metadata::<IgnoredAny>(persisted, revision)?.0)
+        let start = metadata_start(persisted)?;
+        let length = scan::value_len(&persisted[start..]).ok_or_else(|| Error::internal("an object is cut short"))?;
+        let (head, tail) = persisted.split_at(start + 1);
+        Ok(Self::join(head, revision.map(|revision| revision.to_string()), tail, length))
     }
 
-    /// Finding the end of the metadata takes a pass over it, which also yields what `M` wants of it.
-    pub fn with_metadata<M: DeserializeOwned>(
-        persisted: &[u8],
-        revision: Option<Revision>,
-    ) -> Result<(Self, M), Error> {
-        let key = persisted.windows(METADATA_KEY.len()).position(|window| window == METADATA_KEY);
-        let start = key.ok_or_else(|| Error::internal("an object has no metadata"))? + METADATA_KEY.len();
+    /// Also parses what `M` wants of the metadata, in the one pass that finds their end.
+    pub fn with_metadata<M: DeserializeOwned>(persisted: &[u8], revision: Revision) -> Result<(Self, M), Error> {
+        let start = metadata_start(persisted)?;
         let mut values = serde_json::Deserializer::from_slice(&persisted[start..]).into_iter();
         let metadata = values.next().ok_or_else(|| Error::internal("an object is cut short"))??;
-        let length = values.byte_offset();
         let (head, tail) = persisted.split_at(start + 1);
-        Ok((Self::join(head, revision.map(|revision| revision.to_string()), tail, length), metadata))
+        Ok((Self::join(head, Some(revision.to_string()), tail, values.byte_offset()), metadata))
     }
 
     /// The same content at another version.
@@ -105,6 +104,11 @@ impl Document {
         let message = protobuf::encode_bare(ty, &self.parse()?)?;
         Ok(self.protobuf.get_or_init(|| message.into_boxed_slice().into()).clone())
     }
+}
+
+fn metadata_start(persisted: &[u8]) -> Result<usize, Error> {
+    let key = persisted.windows(METADATA_KEY.len()).position(|window| window == METADATA_KEY);
+    Ok(key.ok_or_else(|| Error::internal("an object has no metadata"))? + METADATA_KEY.len())
 }
 
 #[cfg(test)]

@@ -66,7 +66,7 @@ impl Object {
             labels: BTreeMap<Box<str>, Box<str>>,
         }
 
-        let (document, Metadata { labels }) = Document::with_metadata(persisted, Some(revision))?;
+        let (document, Metadata { labels }) = Document::with_metadata(persisted, revision)?;
         let fields = match strategy {
             Some(strategy) => strategy.field_values(&document.without_metadata())?.into_iter().map(Box::from).collect(),
             None => Box::default(),

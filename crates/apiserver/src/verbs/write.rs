@@ -91,17 +91,19 @@ pub async fn create(call: &Call<'_>, body: Parsed) -> Result<Written, Error> {
     complete(&Call { name: &called, ..*call }, None, &mut object).await?;
 
     let [given, prefix, version] =
-        ["name", "generateName", "resourceVersion"].map(|name| metadata::text(&object, name));
+        ["name", "generateName", "resourceVersion"].map(|name| metadata::text(&object, name).to_owned());
     let generates = given.is_empty() && !prefix.is_empty();
     let generate = || {
         prefix[..prefix.floor_char_boundary(MAX_NAME_PREFIX)].to_owned()
             + &call.server.config.random.suffix(NAME_SUFFIX)
     };
-    let mut name = if generates { generate() } else { given.to_owned() };
+    let mut name = if generates { generate() } else { given };
+    // For another round, which is rare. Text is far smaller than a clone, and hundreds may wait for one commit.
+    let (spare, mut first) = (serde_json::to_vec(&object)?, Some(object));
     let (queue, mut turn, mut approved, mut collisions) = (&call.server.queue, None, None, 0);
     loop {
         let call = Call { name: &name, ..*call };
-        let mut new = object.clone();
+        let mut new = first.take().map_or_else(|| serde_json::from_slice(&spare), Ok)?;
         metadata::set(&mut new, "name", call.name);
         call.audit.inspect(|entry| entry.set("objectRef.name", format!("{name:.256}")));
         let taken = call.current().await?;

@@ -114,7 +114,7 @@ impl InformerFactory {
         let transform = self.transforms.get(&TypeId::of::<K>()).cloned();
         let keep_managed_fields = self.keep_managed_fields;
         let decoder = move |json: &[u8], page: Option<&RawList>| -> Result<Item> {
-            let mut object: K = wire::decode(&if keep_managed_fields { json.into() } else { wire::unmanaged(json)? })?;
+            let mut object: K = wire::decode(&if keep_managed_fields { json.into() } else { wire::unmanaged(json) })?;
             page.into_iter().for_each(|page| restore_type(&mut object, page));
             transform.iter().for_each(|transform| transform(&mut object));
             // A decoded list has room for four elements at least, and a Container is 2 KB. A clone's fit exactly.
