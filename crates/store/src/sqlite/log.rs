@@ -181,7 +181,7 @@ impl Log {
             }
         }
         transaction.commit()?;
-        entries.last().inspect(|last| self.mark.advance(last.record.revision));
+        self.mark.advance(entries, self.is_quiet == Some(true));
         Ok(())
     }
 }
@@ -277,6 +277,21 @@ mod tests {
             directory.path().join("db-wal").metadata().unwrap().len()
         });
         assert!(sizes[0] == sizes[1] && sizes[1] < sizes[2], "{sizes:?}");
+    }
+
+    #[test]
+    fn the_mark_follows_every_commit_but_a_quiet_repeat() {
+        let directory = tempfile::tempdir().unwrap();
+        let (mut log, mut ledger) = (open(&directory.path().join("db")).unwrap(), Ledger::new(FIRST_REVISION, &[]));
+        let mut written = std::collections::HashMap::new();
+        let commits = [("a", true), ("a", true), ("b", true), ("a", true), ("a", true), ("a", false)];
+        let marked = commits.map(|(key, is_quiet)| {
+            log.set_quiet(is_quiet).unwrap();
+            log.append(&ledger.admit(vec![put(key, written.get(key).copied(), 10)]).unwrap()).unwrap();
+            written.insert(key, ledger.revision());
+            log.mark.check(ledger.revision() - 1).is_err()
+        });
+        assert_eq!(marked, [true, false, true, true, false, true]);
     }
 
     #[test]

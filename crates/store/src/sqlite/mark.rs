@@ -1,22 +1,25 @@
 //! The newest revision, kept beside the database. SQLite takes a damaged or missing write-ahead log for a short one, and
 //! says nothing.
 //!
-//! It is written after each commit and never flushed, so it may lag behind the database but cannot be ahead of it.
+//! It is written after a commit and never flushed, so it may lag behind the database but cannot be ahead of it.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use crate::{Error, Revision};
+use crate::ledger::Entry;
+use crate::{Error, Record, Revision};
 
 pub struct Mark {
     path: PathBuf,
     file: Option<File>,
+    /// The key of the change that it stands at.
+    key: String,
 }
 
 impl Mark {
     pub fn beside(database: &Path) -> Self {
-        Self { path: database.with_added_extension("revision"), file: None }
+        Self { path: database.with_added_extension("revision"), file: None, key: String::new() }
     }
 
     pub fn check(&self, found: Revision) -> Result<(), Error> {
@@ -29,8 +32,14 @@ impl Mark {
         }
     }
 
-    /// A failure leaves it behind, which is allowed.
-    pub fn advance(&mut self, revision: Revision) {
+    /// A failure leaves it behind, which is allowed. So does one key that is rewritten again and again in a quiet database: that
+    /// is a lease, whose loss harms nobody, and marking it would double what an idle server writes.
+    pub fn advance(&mut self, committed: &[Entry], is_quiet: bool) {
+        let Some(Entry { record: Record { key, revision, value }, replaces }) = committed.last() else { return };
+        if is_quiet && committed.len() == 1 && *key == self.key && value.is_some() && replaces.is_some() {
+            return;
+        }
+        self.key.clone_from(key);
         let open = || File::options().write(true).create(true).truncate(false).open(&self.path).ok();
         self.file = self.file.take().or_else(open);
         self.file.as_ref().inspect(|file| drop(file.write_all_at(format!("{revision:020}\n").as_bytes(), 0)));
