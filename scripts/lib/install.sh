@@ -140,6 +140,12 @@ install_etcd() {
   (cd "$prefix" && apt-get download -qq etcd-server && dpkg --extract ./*.deb .)
 }
 
+install_cargo_deny() {
+  PATH=$PATH:$PROGRAMS/cargo-deny/bin
+  have cargo-deny || use_conda cargo-deny cargo-deny 0.19 ||
+    cargo install --locked --debug --root "$PROGRAMS/cargo-deny" 'cargo-deny@^0.19'
+}
+
 # Any kubectl, if there is none.
 install_kubectl() {
   have kubectl || use_conda_kubectl && return
