@@ -7,6 +7,8 @@ mod control_plane;
 mod custom;
 mod example;
 mod helpers;
+#[path = "../../outside/tests/informer.rs"]
+mod informer;
 #[path = "../../outside/tests/kube_controller.rs"]
 mod kube_controller;
 mod lifecycles;
