@@ -48,7 +48,7 @@ pub fn listen(address: Ipv4Addr, port: u16, alternative: &str) -> Result<TcpList
         ErrorKind::AddrInUse => {
             anyhow!("port {port} is in use; stop the program that has it (`ss -ltnp sport = :{port}` names it), or {alternative}")
         }
-        ErrorKind::AddrNotAvailable => anyhow!("--bind-address {address} is not one of this host's addresses"),
+        ErrorKind::AddrNotAvailable => anyhow!("--bind-address {address} is not one of this host's addresses; give one that `ip address` lists"),
         _ => anyhow!("cannot listen on port {port}: {error}; {alternative}"),
     })
 }

@@ -82,15 +82,19 @@ pub enum Command {
     #[command(subcommand)]
     Secrets(crate::secrets::Secrets),
     /// Print the script that completes these commands in a shell
-    Completions { shell: crate::manual::Shell },
+    Completions {
+        /// The shell that will read it
+        shell: crate::manual::Shell,
+    },
     /// Write the manual pages into a folder
-    Manual { folder: PathBuf },
+    Manual {
+        /// Such as /usr/local/share/man/man1
+        folder: PathBuf,
+    },
 }
 
 #[derive(Args)]
 pub struct Up {
-    #[command(flatten)]
-    pub machine: Machine,
     /// Where to write the administrator's kubeconfig [default: DATA_DIR/kubeconfig]
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
@@ -121,22 +125,24 @@ pub struct Up {
     /// A node that is silent for this long is marked as not ready, and its pods leave their Services
     #[arg(long, value_name = "TIME", default_value = GRACE, value_parser = |text: &str| duration(text, 5))]
     pub node_monitor_grace_period: SignedDuration,
-    /// How long a new pod that does not say will stay on a silent node, once that is marked
+    /// How long a new pod with no toleration of its own stays on a silent node, once that is marked
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     pub default_unreachable_toleration_seconds: u32,
-    /// The same for a node that says itself that it is not ready
+    /// How long such a pod stays on a node that says itself that it is not ready
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     pub default_not_ready_toleration_seconds: u32,
     #[command(flatten)]
+    pub machine: Machine,
+    #[command(flatten, next_help_heading = "Network")]
     pub network: parts::network::Flags,
-    #[command(flatten)]
+    #[command(flatten, next_help_heading = "Simulated nodes")]
     pub simulated: parts::simulated::Flags,
-    #[command(flatten)]
+    #[command(flatten, next_help_heading = "Several servers")]
     pub etcd: EtcdFlags,
     /// At the first start, become a further server of the cluster that this one serves
-    #[arg(long, value_name = "URL", requires = "members")]
+    #[arg(long, value_name = "URL", requires = "members", help_heading = "Several servers")]
     pub join: Option<join::Server>,
-    #[command(flatten)]
+    #[command(flatten, next_help_heading = "Several servers")]
     pub token: join::TokenFlags,
 }
 
@@ -150,8 +156,9 @@ impl Up {
     }
 }
 
-/// What the commands that run a node have in common.
+/// What the commands that run a node have in common. In the help, its last heading also takes the flags that follow it.
 #[derive(Args, Clone)]
+#[command(next_help_heading = "This machine")]
 pub struct Machine {
     #[command(flatten)]
     pub location: Location,
@@ -167,9 +174,9 @@ pub struct Machine {
     /// Built-in parts to leave out. A node that joins also leaves out what its server does
     #[arg(long, value_name = "PART,...", value_delimiter = ',')]
     pub disable: Vec<parts::Optional>,
-    #[command(flatten)]
+    #[command(flatten, next_help_heading = "Pods and the host's resources")]
     pub node: parts::node::Flags,
-    #[command(flatten)]
+    #[command(flatten, next_help_heading = "Registries")]
     pub registries: registries::Flags,
 }
 
@@ -197,6 +204,11 @@ impl Location {
             None if rustix::process::geteuid().is_root() => ROOTS_DATA.into(),
             None => env::home_dir().context("this user has no home: give --data-dir")?.join(".local/share/coracle"),
         }))
+    }
+
+    /// Whether this user has named no directory, and Coracle has run in root's.
+    pub fn may_mean_roots(&self) -> bool {
+        self.data_dir.is_none() && !rustix::process::geteuid().is_root() && Layout(ROOTS_DATA.into()).format().exists()
     }
 
     /// Has root's default hold for this user too.
@@ -234,4 +246,33 @@ fn host(text: &str) -> Result<String, String> {
         return Ok(text);
     }
     Err("expected a DNS name or an IP address, without a scheme or a port".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_command_and_argument_has_help() {
+        let mut pending = vec![Cli::command()];
+        while let Some(command) = pending.pop() {
+            assert!(command.get_about().is_some(), "{command}");
+            command.get_arguments().for_each(|arg| assert!(arg.get_help().is_some(), "{command} {}", arg.get_id()));
+            pending.extend(command.get_subcommands().cloned());
+        }
+    }
+
+    #[test]
+    fn no_heading_of_the_help_takes_another_groups_flags() {
+        let heading = |path: &str, flag: &str| {
+            let command = path.split(' ').fold(Cli::command(), |it, name| it.find_subcommand(name).unwrap().clone());
+            let arg = command.get_arguments().find(|arg| arg.get_long() == Some(flag)).unwrap();
+            arg.get_help_heading().unwrap_or_default().to_owned()
+        };
+        let of_up = ["detach", "port", "node-name", "cluster-dns", "token"].map(|flag| heading("up", flag));
+        assert_eq!(of_up, ["", "", "This machine", "Network", "Several servers"]);
+        assert_eq!([heading("join", "token"), heading("run node", "cluster-dns")], ["", "Network"]);
+    }
 }

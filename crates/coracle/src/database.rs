@@ -61,7 +61,10 @@ impl EtcdFlags {
 
     /// Reads the files that the flags name, and connects to nothing yet.
     pub fn locate(&self) -> Result<EtcdLocation> {
-        let read = |file: &Path| std::fs::read_to_string(file).with_context(|| format!("cannot read {file:?}"));
+        let read = |file: &Path| {
+            std::fs::read_to_string(file)
+                .with_context(|| format!("cannot read {file:?}, which --etcd-ca, --etcd-cert or --etcd-key names"))
+        };
         let own = self.cert.as_deref().zip(self.key.as_deref());
         let own =
             own.map(|(cert, key)| anyhow::Ok(Credential { certificate: read(cert)?, key: read(key)? })).transpose()?;

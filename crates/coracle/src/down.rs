@@ -30,6 +30,7 @@ fn find(location: &Location) -> Result<Option<Layout>> {
     let layout = location.layout()?;
     let is_ours = files::read_optional(&layout.format())?.is_some();
     if !is_ours {
+        ensure!(!location.may_mean_roots(), "the cluster on this machine is root's: use sudo");
         eprintln!("There is nothing of Coracle's in {:?}.", layout.0);
     }
     Ok(is_ours.then_some(layout))

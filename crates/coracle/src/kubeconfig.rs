@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_ambient::Clock;
-use coracle_api::yaml;
+use coracle_api::{excerpt, yaml};
 use coracle_tls::{Authority, Credential, Identity, Subject, freshness};
 use serde_json::{Value, json};
 
@@ -15,6 +15,8 @@ use crate::{credentials, files};
 
 pub const CLUSTER: &str = "coracle";
 pub const USER: &str = "coracle-admin";
+/// Any one of these marks a file without a `kind` as a kubeconfig.
+const FIELDS: [&str; 6] = ["apiVersion", "clusters", "contexts", "current-context", "preferences", "users"];
 const RETRY: Duration = Duration::from_secs(3600);
 
 /// A file that may be written: it is new, empty, or names no cluster but ours.
@@ -93,10 +95,15 @@ impl Kubeconfig {
 /// A missing file reads as an empty kubeconfig. As for kubectl, one need not say its kind.
 pub fn read(path: &Path) -> Result<Value> {
     ensure!(path.is_file() || !path.exists(), "it is not a regular file");
-    let text = files::read_optional(path)?.unwrap_or_default();
-    let is_config = |fields: &serde_json::Map<_, _>| fields.get("kind").is_none_or(|kind| kind == "Config");
+    let text = if path.try_exists()? { std::fs::read_to_string(path)? } else { String::new() };
+    let is_config = |fields: &serde_json::Map<_, _>| match fields.get("kind") {
+        Some(kind) => kind == "Config",
+        None => fields.is_empty() || FIELDS.iter().any(|field| fields.contains_key(*field)),
+    };
     match &mut yaml::parse_all(text.as_bytes()).context("it holds something else")?[..] {
         [] => Ok(json!({"apiVersion": "v1", "kind": "Config"})),
+        // Only the last would be written back. Two kubeconfigs that were joined with `cat` are like that.
+        [only] if let Some(key) = only.duplicates.first() => bail!("it has {:?} twice; remove one", excerpt(key)),
         [only] if only.value.as_object().is_some_and(is_config) => Ok(only.value.take()),
         _ => bail!("it holds something else"),
     }

@@ -85,7 +85,7 @@ pub struct NodeFlags {
     pods: Pods,
     #[command(flatten)]
     machine: Machine,
-    #[command(flatten)]
+    #[command(flatten, next_help_heading = "Network")]
     network: network::Flags,
 }
 

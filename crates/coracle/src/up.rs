@@ -124,7 +124,7 @@ pub async fn start(flags: &Up, data: &mut DataDir) -> Result<Running> {
         false => error.into(),
     })?;
     let url = local_url(listening);
-    let greeting = format!("at {url}; export KUBECONFIG={}", kubeconfig.path.display());
+    let greeting = greeting(&url, &kubeconfig.path);
     serving.spawn(server.serve(listener, credentials.api_server(names)?));
     serving.spawn(kubeconfig.keep_fresh(url, credentials.authority.clone(), clock)?);
     serving.spawn(snapshot::automatic::daily(data.clone(), server.clone(), clock));
@@ -153,6 +153,14 @@ pub async fn start(flags: &Up, data: &mut DataDir) -> Result<Running> {
     Ok(Running { greeting, parts: parts.chain(beside_it.into_iter().flatten()).collect(), node, outdated })
 }
 
+/// Only its owner can read the kubeconfig, and under sudo that is not the user who reads this.
+fn greeting(url: &str, kubeconfig: &Path) -> String {
+    match crate::merge::sudo_caller() {
+        Some(_) => format!("at {url}; `sudo coracle kubeconfig` adds it to your kubeconfig"),
+        None => format!("at {url}; export KUBECONFIG={}", kubeconfig.display()),
+    }
+}
+
 /// Those of the server's names and addresses that not every cluster's has, and that do not change.
 fn names(flags: &Up, terms: &Terms, listening: SocketAddr) -> Vec<String> {
     let own = [coracle_node::host_name(), format!("kubernetes.default.svc.{}", terms.cluster_domain)];
@@ -171,6 +179,7 @@ fn local_url(mut listening: SocketAddr) -> String {
 
 pub fn check_audit_log(flags: &Up) -> Result<()> {
     let Some(file) = &flags.audit_log else { return Ok(()) };
+    ensure!(!file.is_dir(), "--audit-log {file:?} is a directory; name a file in it");
     let folder = std::path::absolute(file)?.parent().map(Path::to_owned).unwrap_or_default();
     files::check_writable(&folder).with_context(|| format!("cannot write the audit log {file:?}"))
 }

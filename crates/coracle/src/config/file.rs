@@ -11,6 +11,15 @@ use serde_json::Value;
 use super::{Given, Setting};
 
 const LIMIT: u64 = 64 << 10;
+/// Each is consent to one act. As a standing `server: true`, one would put the cluster's keys behind every join token.
+const CONSENTS: [&str; 3] = ["server", "replace", "yes"];
+/// What k3s has in its file of the same name, and ours for it.
+const FROM_K3S: [(&str, &str); 4] = [
+    ("cluster-cidr", "pod-cidr"),
+    ("write-kubeconfig", "kubeconfig"),
+    ("https-listen-port", "port"),
+    ("datastore-endpoint", "etcd"),
+];
 
 pub fn read(path: &Path, known: &[String]) -> Result<Vec<Setting>> {
     let read = || {
@@ -36,8 +45,10 @@ fn parse(text: &str, known: &[String]) -> Result<Vec<(String, Given)>> {
     }
     let mut settings = Vec::new();
     for (key, value) in fields {
+        ensure!(key != "server" || !value.is_string(), "a server's URL is given as join, not as server");
+        ensure!(!CONSENTS.contains(&&**key), "{key} would hold for every run; give --{key} to the one that needs it");
         ensure!(known.contains(key), "no flag is named {:?}; {}", excerpt(key), hint(key, known));
-        let given = given(value, text).with_context(|| key.clone())?;
+        let given = given(value, &lines_of(key, text)).with_context(|| key.clone())?;
         settings.extend(given.map(|given| (key.clone(), given)));
     }
     Ok(settings)
@@ -46,10 +57,20 @@ fn parse(text: &str, known: &[String]) -> Result<Vec<(String, Given)>> {
 fn hint(key: &str, known: &[String]) -> String {
     let key = excerpt(key).trim_start_matches('-').to_lowercase();
     let likeness = known.iter().map(|name| (strsim::jaro(&key, name), name));
-    match likeness.filter(|(likeness, _)| *likeness > 0.8).max_by(|one, other| one.0.total_cmp(&other.0)) {
-        Some((_, name)) => format!("did you mean {name}?"),
+    let nearest = likeness.filter(|(likeness, _)| *likeness > 0.8).max_by(|one, other| one.0.total_cmp(&other.0));
+    let ours = FROM_K3S.iter().find(|(theirs, _)| *theirs == key).map(|(_, ours)| *ours);
+    match ours.or(nearest.map(|(_, name)| name.as_str())) {
+        Some(name) => format!("did you mean {name}?"),
         None => "`coracle up --help` lists most of them".into(),
     }
+}
+
+/// From the line that starts with `key` up to the next key's. The whole text if no line does, as in JSON.
+fn lines_of(key: &str, text: &str) -> String {
+    let mut lines = text.lines().skip_while(|line| !line.starts_with(&format!("{key}:")));
+    let Some(first) = lines.next() else { return text.into() };
+    Vec::from_iter([first].into_iter().chain(lines.take_while(|line| !line.starts_with(char::is_alphabetic))))
+        .join("\n")
 }
 
 /// A map stands for a list of `KEY=VALUE`. `None` if the value is left out.
@@ -77,7 +98,7 @@ fn scalar(value: &Value, text: &str) -> Result<String> {
         Value::Number(_) | Value::Bool(_) => {
             // YAML reads 010 as 8, 1.10 as 1.1 and no as false.
             let read = value.to_string();
-            let is_as_written = text.split(|it: char| it.is_whitespace() || ",[]{}".contains(it)).any(|it| it == read);
+            let is_as_written = text.split(|it: char| it.is_whitespace() || ",:[]{}".contains(it)).any(|it| it == read);
             ensure!(is_as_written, "YAML reads a value here as {read}; put it in quotes");
             Ok(read)
         }

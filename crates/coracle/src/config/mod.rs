@@ -8,7 +8,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail};
@@ -53,14 +53,14 @@ fn resolve(
     let typed = Cli::command().ignore_errors(true).try_get_matches_from(&words)?;
     let variables = BTreeMap::from_iter(environment.filter_map(|(variable, value)| {
         let name = variable.to_str()?.strip_prefix(PREFIX)?.to_lowercase().replace('_', "-");
-        (!value.is_empty()).then_some((name, (variable, value)))
+        (!value.is_empty() && !is_service_link(&name, &value)).then_some((name, (variable, value)))
     }));
     let named = typed.get_one::<PathBuf>(CONFIG).cloned().or(variables.get(CONFIG).map(|(_, file)| file.into()));
     let path = named.or(default_file.filter(|file| file.exists()));
 
     let mut command = Cli::command();
     let known = names(&command);
-    // Other programs' variables may start alike, as those of a Service named coracle do.
+    // Other programs' variables may start alike.
     let variables = variables.into_iter().filter(|(name, _)| known.contains(name));
     let mut settings = Vec::from_iter(variables.map(|(name, (variable, value))| Setting {
         name,
@@ -104,6 +104,12 @@ fn resolve(
     Ok(Cli::from_arg_matches(&matches)?)
 }
 
+/// A Service named coracle gives its namespace's pods `CORACLE_PORT=tcp://IP:PORT`, as a Docker link does.
+fn is_service_link(name: &str, value: &OsStr) -> bool {
+    let protocol = value.to_str().and_then(|url| Some(url.split_once("://")?.0));
+    name == "port" && matches!(protocol, Some("tcp" | "udp" | "sctp"))
+}
+
 /// The flags of all commands, which share one file.
 fn names(command: &Command) -> Vec<String> {
     let own = command.get_arguments().filter_map(Arg::get_long).filter(|name| *name != CONFIG).map(String::from);
@@ -145,6 +151,10 @@ impl Setting {
                 values.iter().map(|value| word(value.into())).collect()
             }
             Given::List(_) => bail!("{name} in {origin} takes one value"),
+            // Outside a shell, people put a space after a comma.
+            Given::One(value) if let Some((text, comma)) = value.to_str().zip(arg.get_value_delimiter()) => {
+                text.split(comma).map(str::trim).filter(|it| !it.is_empty()).map(|it| word(it.into())).collect()
+            }
             Given::One(value) if takes_values => vec![word(value.clone())],
             Given::Switch(on) if takes_values => bail!("{name} in {origin} needs a value, and YAML reads it as {on}"),
             Given::Switch(on) => switch(*on),

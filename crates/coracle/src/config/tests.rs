@@ -36,10 +36,18 @@ fn a_flag_goes_before_the_environment_and_that_before_the_file() {
 }
 
 #[test]
+fn the_variables_of_a_service_named_coracle_are_no_flags() {
+    let links = "CORACLE_PORT=tcp://10.96.0.5:80 CORACLE_SERVICE_HOST=10.96.0.5 CORACLE_PORT_80_TCP_PORT=80";
+    assert_eq!([up("", links, "").port, up("", links, "port: 3").port], [6443, 3]);
+}
+
+#[test]
 fn a_list_is_replaced_whole_and_a_switch_can_be_turned_off_again() {
     let file = "disable: [dns, ingress]\nno-node: yes";
     assert_eq!(up("", "", file).machine.disable, [Optional::Dns, Optional::Ingress]);
     assert_eq!(up("", "CORACLE_DISABLE=proxy,dns", file).machine.disable, [Optional::Proxy, Optional::Dns]);
+    assert_eq!(up("", "", "disable: dns, ingress").machine.disable, [Optional::Dns, Optional::Ingress]);
+    assert_eq!(up("", "CORACLE_DISABLE=,", file).machine.disable, []);
     assert!(up("", "", file).no_node && !up("", "CORACLE_NO_NODE=false", file).no_node);
 }
 
@@ -56,6 +64,7 @@ fn a_map_stands_for_pairs() {
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {
     assert_eq!(up("", "", "\u{feff}# mine\r\n---\r\nport: 7 # lucky\r\ntls-san:\r\n# - a\r\n").port, 7);
+    assert_eq!(up("", "", r#"{"port":7,"no-node":true}"#).port, 7);
     for empty in ["", "\u{feff}", "\r\n", "# port: 7\n", "---\n"] {
         assert_eq!(up("", "", empty).port, 6443);
     }
@@ -91,7 +100,7 @@ fn a_mistake_is_named_with_where_it_is() {
         ("", "podCIDR: 10.0.0.0/16", &["did you mean pod-cidr?"]),
         ("", "config: other", &["no flag is named"]),
         ("", "port: many", &["'many'", "--port <PORT> comes from", "config.yaml"]),
-        ("CORACLE_PORT=tcp://x", "", &["comes from CORACLE_PORT"]),
+        ("CORACLE_PORT=https://x", "", &["comes from CORACLE_PORT"]),
         ("CORACLE_NO_NODE=maybe", "", &["CORACLE_NO_NODE", "true or false"]),
         ("CORACLE_CONFIG=/missing", "", &["/missing", "No such file"]),
         ("CORACLE_CONFIG=/dev/zero", "", &["larger than"]),
@@ -100,6 +109,11 @@ fn a_mistake_is_named_with_where_it_is() {
         ("", "port: 1\n---\nno-node: true", &["several"]),
         ("", "port=1", &["`port: 6443`"]),
         ("", "node-name: 007", &["node-name", "quotes"]),
+        ("", "port: 010\nmax-pods: 8", &["port", "as 8", "quotes"]),
+        ("", "cluster-cidr: 10.42.0.0/16", &["did you mean pod-cidr?"]),
+        ("", "server: https://a.test:6443", &["as join"]),
+        ("", "server: true", &["every run", "--server"]),
+        ("", "'yes': true", &["every run", "--yes"]),
         ("", "node-name: no", &["node-name", "false"]),
         ("", "data-dir: ~/mine", &["whole path"]),
         ("", "simulated-zones: a", &["--simulated-nodes", "comes from"]),

@@ -8,6 +8,7 @@ mod host;
 mod kernel;
 mod ranges;
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::{self, Write};
 
@@ -63,12 +64,18 @@ fn judge(facts: &Facts) -> Vec<Topic> {
         ]);
     }
     topics.extend([
-        ("ports", facts.ports.iter().filter_map(host::Port::judge).collect()),
+        ("ports", once_each(facts.ports.iter().filter_map(host::Port::judge))),
         ("disk", judged(&facts.disk, host::Disk::judge)),
         ("clock", facts.time.judge()),
         ("certificates", facts.certificates.iter().filter_map(|it| it.judge(facts.time.now)).collect()),
     ]);
     topics
+}
+
+/// A wrong address refuses every port in the same words.
+fn once_each(findings: impl Iterator<Item = Finding>) -> Vec<Finding> {
+    let mut seen = BTreeSet::new();
+    findings.filter(|Finding(_, text)| seen.insert(text.clone())).collect()
 }
 
 fn judged<T>(fact: &Result<T, Finding>, judge: fn(&T) -> Vec<Finding>) -> Vec<Finding> {

@@ -42,7 +42,14 @@ pub struct Merge {
 }
 
 pub fn run(Merge { into, name, replace, admin }: Merge) -> Result<()> {
-    let source = admin.file()?.context("no server has written a kubeconfig here; use sudo, or start `coracle up`")?;
+    let data = admin.location.layout()?.0;
+    let source = admin.file()?.with_context(|| match admin.location.may_mean_roots() {
+        true => "the cluster on this machine is root's: use sudo".into(),
+        false => format!(
+            "no server has started in {data:?}; run `coracle up` first, as the same user and with the same --data-dir"
+        ),
+    })?;
+    ensure!(source.exists(), "there is no {source:?}; to name the file to write, give --into");
     let entries = kubeconfig::read(&source).and_then(|content| Entries::of(&content, &name));
     let entries = entries.with_context(|| format!("cannot take the cluster from {source:?}"))?;
     let source = source.canonicalize()?;
@@ -61,10 +68,14 @@ pub fn run(Merge { into, name, replace, admin }: Merge) -> Result<()> {
     Ok(())
 }
 
+/// The id of the user for whom sudo has made this process root's.
+pub fn sudo_caller() -> Option<String> {
+    env::var("SUDO_UID").ok().filter(|uid| uid != "0" && rustix::process::geteuid().is_root())
+}
+
 /// Gives up root for the user who ran sudo, if there is one. Returns the home of whoever this process now is.
 fn become_caller() -> Result<Option<PathBuf>> {
-    let caller = env::var("SUDO_UID").ok().filter(|_| rustix::process::geteuid().is_root());
-    let Some(uid) = caller.filter(|uid| uid != "0") else { return Ok(env::home_dir()) };
+    let Some(uid) = sudo_caller() else { return Ok(env::home_dir()) };
     let change = || {
         let number = |text: &str| text.parse().ok().filter(|id| *id != u32::MAX).context("an id is no number");
         let user = Uid::from_raw(number(&uid)?);

@@ -58,7 +58,13 @@ fn a_file_that_is_locked_or_holds_something_else_is_left_alone() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("config");
     fs::write(folder.path().join("config.lock"), "").unwrap();
-    for (text, cause) in [(WORK, "config.lock"), ("kind: Pod", "something else"), ("users: me", "not a list")] {
+    for (text, cause) in [
+        (WORK, "config.lock"),
+        ("kind: Pod", "something else"),
+        ("port: 6443", "something else"),
+        ("users: me", "not a list"),
+        ("users: [{name: a}]\nusers: [{name: b}]", "users\" twice"),
+    ] {
         fs::write(&file, text).unwrap();
         let refusal = merge(&ours("coracle", "ca", "key"), std::slice::from_ref(&file), false).err().unwrap();
         assert!(format!("{refusal:#}").contains(cause), "{refusal:#}");

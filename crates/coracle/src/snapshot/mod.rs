@@ -22,12 +22,14 @@ use crate::{credentials, database, files};
 pub enum Command {
     /// Save all objects and the cluster's keys, whether or not it is running. The contents of volumes are not saved
     Save {
+        /// Where to write it. A file that is there is replaced
         file: PathBuf,
         #[command(flatten)]
         admin: Admin,
     },
     /// Make this machine a server of the cluster in a snapshot. Coracle must not be running on it
     Restore {
+        /// One from `coracle snapshot save`, or from DATA_DIR/snapshots
         file: PathBuf,
         #[command(flatten)]
         location: Location,

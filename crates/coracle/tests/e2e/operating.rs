@@ -98,3 +98,23 @@ fn under_sudo_the_kubeconfig_is_written_as_the_user_and_only_where_that_user_may
     }
     assert_eq!(cluster.run("cat /var/lib/roots/*"), "kind: Config");
 }
+
+#[test]
+fn a_user_is_told_when_a_command_takes_sudo_and_only_then() {
+    let host = Host::new();
+    assert_says(&host.refused("coracle kubeconfig"), &["no server has started", "`coracle up` first"]);
+    assert_says(&host.run("SUDO_UID=4321 coracle up --no-node --detach"), &["`sudo coracle kubeconfig`"]);
+    for command in ["down", "reset --yes", "kubeconfig"] {
+        assert_says(&host.refused(&format!("{AS_NOBODY} env HOME=/nowhere coracle {command}")), &["use sudo"]);
+    }
+    assert_says(&host.refused("coracle kubeconfig --kubeconfig /run/new"), &["--into"]);
+    host.run(&format!("{AS_NOBODY} coracle down --data-dir /nowhere; coracle down"));
+}
+
+#[test]
+fn doctor_names_a_wrong_flag_once() {
+    let flags = "--bind-address 192.168.77.99 --audit-log /var/log --etcd https://127.0.0.1:2379 --etcd-ca /missing";
+    let report = Host::new().attempt(&format!("coracle doctor --evict-below-disk 0 {flags}"), "");
+    assert_eq!(report.stderr, "coracle: this host has 3 faults", "{}", report.stdout);
+    assert_says(&report.stdout, &["`ip address`", "--audit-log \"/var/log\" is a directory", "--etcd-ca"]);
+}
