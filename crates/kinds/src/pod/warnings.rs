@@ -7,9 +7,10 @@ use super::{
     scheduling::{PREFERRED, REQUIRED},
     security::{APP_ARMOR_PREFIX, annotated_profile},
 };
-use crate::{check::Check, syntax::label_value, value::Read};
+use crate::{check::Check, compute::is_huge_pages, syntax::label_value, value::Read};
 
 const NOT_STARTED: &str = "Coracle's nodes do not start a pod that uses this";
+const NO_SELINUX: &str = "has no effect on Coracle's own containerd, which has SELinux off";
 
 /// Labels of nodes, each with the one that has taken its place.
 const OLD_NODE_LABELS: [(&str, &str); 5] = [
@@ -30,19 +31,10 @@ pub(super) fn check(pod: Check) {
     repeated(spec.at("imagePullSecrets"), "name", "is listed twice");
     spec.at("imagePullSecrets").each(|secret| _ = secret.at("name").warn_if(!secret.has("name"), "is empty"));
     spec.at("volumes").each(files);
-    spec.at("resourceClaims").warn(NOT_STARTED);
-    spec.at("hostUsers").when(!spec.flag("hostUsers")).warn(NOT_STARTED);
-    let groups = spec.at("securityContext.supplementalGroupsPolicy");
-    groups.warn_if(groups.str() == "Strict", NOT_STARTED);
+    unsupported(spec);
 
     let mut ports = BTreeSet::new();
     for container in containers(spec) {
-        for mode in container.at("volumeMounts").items().map(|mount| mount.at("recursiveReadOnly")) {
-            mode.warn_if(mode.str() == "Enabled", NOT_STARTED);
-        }
-        for (name, limit) in container.at("resources.limits").entries() {
-            limit.warn_if(name.starts_with("hugepages-"), NOT_STARTED);
-        }
         for side in ["resources.limits", "resources.requests"].map(|side| container.at(side)) {
             for amount in ["memory", "ephemeral-storage"].map(|name| side.key(name)) {
                 fractional_bytes(amount);
@@ -68,6 +60,30 @@ pub(super) fn check(pod: Check) {
             );
             port.warn_if(!ports.insert(identity), "is the same as an earlier port");
         }
+    }
+}
+
+/// What Coracle's nodes refuse or pass over.
+fn unsupported(spec: Check) {
+    spec.at("resourceClaims").warn(NOT_STARTED);
+    spec.at("hostUsers").when(!spec.flag("hostUsers")).warn(NOT_STARTED);
+    let groups = spec.at("securityContext.supplementalGroupsPolicy");
+    groups.warn_if(groups.str() == "Strict", NOT_STARTED);
+    spec.at("securityContext.seLinuxChangePolicy").no_effect();
+    for medium in spec.at("volumes").items().map(|volume| volume.at("emptyDir.medium")) {
+        medium.warn_if(!["", "Memory"].contains(&medium.str()), NOT_STARTED);
+    }
+    for mount in containers(spec).flat_map(|container| container.at("volumeMounts").items()) {
+        let mode = mount.at("recursiveReadOnly");
+        mode.warn_if(mode.str() == "Enabled", NOT_STARTED);
+    }
+    for holder in containers(spec).chain([spec]) {
+        for (name, limit) in holder.at("resources.limits").entries() {
+            limit.warn_if(is_huge_pages(name), NOT_STARTED);
+        }
+        // Many charts set `{}`, which asks for nothing.
+        let label = holder.at("securityContext.seLinuxOptions");
+        label.when(!label.is_blank()).warn(NO_SELINUX);
     }
 }
 

@@ -1,5 +1,7 @@
 //! What holds for every kind, and the parts of a strategy that no recorded answer shows.
 
+use std::collections::BTreeMap;
+
 use coracle_api::schema;
 use coracle_kinds::{Verb, Write};
 use proptest::{
@@ -12,6 +14,11 @@ use serde_json::{Value, json};
 use crate::{Request, Server, change, local::Local, manifests, resource_of};
 
 const VALID: [&str; 5] = ["cluster", "core", "pods", "storage", "workloads"];
+
+fn write(old: Option<&Value>) -> Write<'_> {
+    let extra = const { &BTreeMap::new() };
+    Write { old, part: None, now: jiff::Timestamp::UNIX_EPOCH, user: "", uid: "", groups: &[], extra }
+}
 
 fn created(manifest: &Value) -> Value {
     Local::default().send(&resource_of(manifest), Request::Create { object: manifest, dry_run: true }).body
@@ -96,15 +103,7 @@ fn a_deleted_object_takes_no_new_finalizers() {
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
     };
     let old = map("example.com/old");
-    let write = Write {
-        old: Some(&old),
-        part: None,
-        now: jiff::Timestamp::UNIX_EPOCH,
-        user: "",
-        uid: "",
-        groups: &[],
-        extra: &Default::default(),
-    };
+    let write = write(Some(&old));
     let errors = resource_of(&old).validate(&map("example.com/new"), &write).errors;
     assert_eq!(errors.iter().map(|error| &*error.field).collect::<Vec<_>>(), ["metadata.finalizers"]);
 }
@@ -113,15 +112,7 @@ fn a_deleted_object_takes_no_new_finalizers() {
 fn a_report_is_short_and_shows_no_secret() {
     let data: Value = (0..2000).map(|index| (format!("{index}!{}", "k".repeat(1000)), "c2VjcmV0")).collect();
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}, "data": data});
-    let write = Write {
-        old: None,
-        part: None,
-        now: jiff::Timestamp::UNIX_EPOCH,
-        user: "",
-        uid: "",
-        groups: &[],
-        extra: &Default::default(),
-    };
+    let write = write(None);
     let errors = resource_of(&secret).validate(&secret, &write).errors;
     assert_eq!(errors.len(), 1000);
     assert!(errors.iter().map(ToString::to_string).all(|text| text.len() < 1000 && !text.contains("c2VjcmV0")));
@@ -129,19 +120,36 @@ fn a_report_is_short_and_shows_no_secret() {
 
 #[test]
 fn what_coracle_never_acts_on_draws_a_warning() {
-    let write = Write {
-        old: None,
-        part: None,
-        now: jiff::Timestamp::UNIX_EPOCH,
-        user: "",
-        uid: "",
-        groups: &[],
-        extra: &Default::default(),
-    };
+    let write = write(None);
     for (resource, manifest) in manifests("minimal") {
         let is_inert = ["flowcontrol.apiserver.k8s.io", "resource.k8s.io"].contains(&&*resource.group)
             || ["ServiceCIDR", "VolumeAttributesClass"].contains(&&*resource.kind);
         let warnings = resource.validate(&created(&manifest), &write).warnings;
         assert_eq!(warnings.iter().any(|warning| warning.contains("no effect")), is_inert, "{}", resource.kind);
     }
+}
+
+#[test]
+fn what_a_node_refuses_or_passes_over_in_a_pod_draws_a_warning() {
+    let warned = |mut spec: Value, container_context: Value| {
+        spec["containers"] = json!([{"name": "c", "image": "i", "securityContext": container_context}]);
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": spec});
+        let warnings = resource_of(&pod).validate(&pod, &write(None)).warnings;
+        Vec::from_iter(warnings.iter().map(|warning| warning.split_once(": ").unwrap().0.to_owned()))
+    };
+    let label = json!({"seLinuxOptions": {"level": "s0"}});
+    assert_eq!(
+        warned(json!({"securityContext": label}), label.clone()),
+        ["spec.containers[0].securityContext.seLinuxOptions", "spec.securityContext.seLinuxOptions"]
+    );
+    let volume = |medium| json!({"volumes": [{"name": "v", "emptyDir": {"medium": medium}}]});
+    for (spec, field) in [
+        (json!({"securityContext": {"seLinuxChangePolicy": "Recursive"}}), "spec.securityContext.seLinuxChangePolicy"),
+        (json!({"resources": {"limits": {"hugepages-2Mi": "2Mi"}}}), "spec.resources.limits[hugepages-2Mi]"),
+        (json!({"hostUsers": false}), "spec.hostUsers"),
+        (volume("HugePages"), "spec.volumes[0].emptyDir.medium"),
+    ] {
+        assert_eq!(warned(spec, json!({})), [field]);
+    }
+    assert_eq!(warned(volume("Memory"), json!({"seLinuxOptions": {}})), [""; 0]);
 }
