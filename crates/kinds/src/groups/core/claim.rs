@@ -1,5 +1,6 @@
 //! PersistentVolumeClaims.
 
+use coracle_api::storage;
 use serde_json::{Value, json};
 
 use crate::{
@@ -16,8 +17,6 @@ use crate::{
 const ACCESS_MODES: [(&str, &str); 4] =
     [("ReadWriteOnce", "RWO"), ("ReadOnlyMany", "ROX"), ("ReadWriteMany", "RWX"), ("ReadWriteOncePod", "RWOP")];
 pub(super) const VOLUME_MODES: &[&str] = &["Block", "Filesystem"];
-/// Named a storage class before there was a field for it.
-pub(super) const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 
 pub(super) const CLAIM: Kind = Kind {
     short_names: &["pvc"],
@@ -114,8 +113,7 @@ pub(crate) fn check_spec(spec: Check) {
 fn validate(claim: Check) {
     let spec = claim.at("spec");
     check_spec(spec);
-    let annotation =
-        claim.at("metadata.annotations").key(CLASS_ANNOTATION).warn("is deprecated; use `storageClassName`");
+    let annotation = claim.at("metadata.annotations").key(storage::CLASS).warn("is deprecated; use `storageClassName`");
     if !claim.is_update() {
         return;
     }
@@ -170,7 +168,7 @@ pub(super) fn phase(object: &Value) -> String {
 }
 
 pub(super) fn class(object: &Value) -> String {
-    object.at("metadata.annotations")[CLASS_ANNOTATION]
+    object.at("metadata.annotations")[storage::CLASS]
         .as_str()
         .unwrap_or(object.text("spec.storageClassName"))
         .to_owned()

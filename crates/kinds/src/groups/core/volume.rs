@@ -1,6 +1,6 @@
 //! PersistentVolumes.
 
-use coracle_api::{scalar::time_value, schema::Shape};
+use coracle_api::{scalar::time_value, schema::Shape, storage};
 use serde_json::{Value, json};
 
 use super::{claim, in_tree};
@@ -107,7 +107,7 @@ fn validate(volume: Check) {
     policy.forbidden_if(policy.str() == "Recycle" && is_root, "may not be 'Recycle' for a hostPath mount of '/'");
     spec.at("storageClassName").is(dns_subdomain);
     spec.at("volumeMode").one_of(claim::VOLUME_MODES).shown_at(volume.at("volumeMode")).immutable();
-    volume.at("metadata.annotations").key(claim::CLASS_ANNOTATION).warn("is deprecated; use `storageClassName`");
+    volume.at("metadata.annotations").key(storage::CLASS).warn("is deprecated; use `storageClassName`");
 
     let attributes = spec.at("volumeAttributesClassName").then(|name| {
         name.required().is(dns_subdomain);
