@@ -35,7 +35,7 @@ use self::balancer::Balancer;
 pub use self::dns::{Dns, PORT as DNS_PORT};
 use self::drain::Drain;
 pub use self::ingress::PORTS as INGRESS_PORTS;
-pub use self::kernel::find as find_program;
+pub use self::kernel::find_program;
 pub use self::kernel::forwarding::{check_switches, has_legacy_iptables};
 use self::kernel::routes::Route;
 use self::pod_network::PodNetwork;
@@ -104,7 +104,7 @@ pub fn preflight() -> Result<(), Error> {
 
 /// What would keep even root from it.
 pub fn obstacle() -> Option<Error> {
-    kernel::find("nft").is_none().then_some(Error::NoNft)
+    find_program("nft").is_none().then_some(Error::NoNft)
 }
 
 /// What the node waits for as its pods come and go.

@@ -8,7 +8,7 @@ use rustix::fs::{Access, access};
 use rustix::io::Errno;
 use tokio::process::Command;
 
-use super::find;
+use super::find_program;
 use crate::Error;
 
 const FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
@@ -20,7 +20,7 @@ const COMMENT: &str = "coracle-pods";
 
 pub async fn switch_on() -> Result<(), Error> {
     if !Path::new(BRIDGE_FILTERING).exists()
-        && let Some(modprobe) = find("modprobe")
+        && let Some(modprobe) = find_program("modprobe")
     {
         // Whether it worked is seen below.
         Command::new(modprobe).arg("br_netfilter").output().await.ok();
@@ -61,7 +61,8 @@ pub async fn revoke() {
 
 /// `commands` says what to do, given the rules that there are.
 async fn edit_iptables(commands: impl Fn(&str) -> Vec<String>) {
-    for program in ["iptables"].into_iter().chain(has_legacy_iptables().then_some("iptables-legacy")).filter_map(find) {
+    let names = ["iptables"].into_iter().chain(has_legacy_iptables().then_some("iptables-legacy"));
+    for program in names.filter_map(find_program) {
         let run = async |arguments: &str| Command::new(&program).arg("-w").args(arguments.split(' ')).output().await;
         let Ok(listing) = run("-S").await else { continue };
         for command in commands(&String::from_utf8_lossy(&listing.stdout)) {

@@ -43,7 +43,7 @@ pub struct Nft {
 
 impl Nft {
     pub fn open(table: &'static str) -> Result<Self, Error> {
-        let program = super::find("nft").ok_or(Error::NoNft)?;
+        let program = super::find_program("nft").ok_or(Error::NoNft)?;
         let open = || {
             let (questions, announcements) =
                 (netlink::open(Some(NETFILTER), 0)?, netlink::listen(Some(NETFILTER), CHANGES)?);
