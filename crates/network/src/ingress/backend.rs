@@ -34,12 +34,12 @@ type Body = Either<Incoming, Empty<Bytes>>;
 
 /// How a backend is spoken to.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Speech {
+pub struct BackendProtocol {
     pub tls: bool,
     pub http2: bool,
 }
 
-impl Speech {
+impl BackendProtocol {
     /// From an `appProtocol` or an annotation, in lower case.
     pub fn named(name: &str) -> Option<Self> {
         let (tls, http2) = match name.trim_start_matches("kubernetes.io/") {
@@ -60,7 +60,7 @@ impl Speech {
 
 pub struct Backend {
     pub port: ServicePort,
-    pub speech: Speech,
+    pub protocol: BackendProtocol,
     servers: RwLock<Vec<Arc<Server>>>,
     turn: AtomicUsize,
 }
@@ -83,8 +83,8 @@ pub enum Failure {
 type Miss = (BoxError, Option<Box<Request<Body>>>);
 
 impl Backend {
-    pub fn new(port: ServicePort, speech: Speech) -> Self {
-        Self { port, speech, servers: RwLock::default(), turn: 0.into() }
+    pub fn new(port: ServicePort, protocol: BackendProtocol) -> Self {
+        Self { port, protocol, servers: RwLock::default(), turn: 0.into() }
     }
 
     /// Pods that stay keep their connections.
@@ -93,7 +93,7 @@ impl Backend {
         let mut servers = self.servers.write();
         let mut known = BTreeMap::from_iter(servers.drain(..).map(|server| (server.address, server)));
         let new =
-            |address| Arc::new(Server { address, tls: self.speech.tls, kept: Mutex::default(), shared: None.into() });
+            |address| Arc::new(Server { address, tls: self.protocol.tls, kept: Mutex::default(), shared: None.into() });
         servers.extend(targets.into_iter().map(|address| known.remove(&address).unwrap_or_else(|| new(address))));
     }
 

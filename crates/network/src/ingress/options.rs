@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::backend::Speech;
+use super::backend::BackendProtocol;
 use crate::publish::Problem;
 
 /// The prefixes under which annotations are read, and under which an unknown one draws an event.
@@ -46,7 +46,7 @@ pub struct Options {
     pub is_guarded: bool,
     /// Whether plain requests are sent on to HTTPS. Unless this says, they are for hosts that have a certificate.
     pub redirect: Option<bool>,
-    pub speech: Option<Speech>,
+    pub protocol: Option<BackendProtocol>,
 }
 
 fn guards(prefix: &str, name: &str, value: &str) -> bool {
@@ -67,12 +67,12 @@ pub fn read(annotations: &BTreeMap<String, String>, problems: &mut Vec<Problem>)
     let (mut options, mut guarding, mut ignored, mut is_forced) = (Options::default(), Vec::new(), Vec::new(), false);
     for (key, value) in annotations {
         let (Some((prefix, name)), value) = (key.split_once('/'), value.trim().to_lowercase()) else { continue };
-        match (name, value.parse::<bool>(), Speech::named(&value)) {
+        match (name, value.parse::<bool>(), BackendProtocol::named(&value)) {
             _ if guards(prefix, name, &value) => guarding.push(key.as_str()),
             _ if !SPOKEN.contains(&prefix) => {}
             ("ssl-redirect", Ok(wanted), _) => options.redirect = (!wanted).then_some(false),
             ("force-ssl-redirect", Ok(wanted), _) => is_forced = wanted,
-            ("backend-protocol", _, speech @ Some(_)) => options.speech = speech,
+            ("backend-protocol", _, protocol @ Some(_)) => options.protocol = protocol,
             // These lift limits that we do not have.
             ("proxy-body-size" | "proxy-read-timeout" | "proxy-send-timeout", ..) => {}
             ("proxy-buffering" | "proxy-request-buffering" | "proxy-buffer-size", ..) => {}

@@ -140,7 +140,7 @@ impl Client {
         let near = near.filter(|_| upgrade.is_some());
         offer(headers, upgrade);
         self.introduce(headers, host);
-        let http2 = near.is_none() && (backend.speech.http2 || is_grpc(headers));
+        let http2 = near.is_none() && (backend.protocol.http2 || is_grpc(headers));
 
         let mut response = backend.send(request, http2).await.map_err(|failure| match failure {
             Failure::NoPod => (StatusCode::SERVICE_UNAVAILABLE, "its Service has no ready pod"),

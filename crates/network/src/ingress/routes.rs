@@ -9,7 +9,7 @@ use coracle_client::{Key, ResourceExt};
 use k8s_openapi::api::networking::v1::{HTTPIngressPath, Ingress, IngressBackend, IngressServiceBackend, IngressSpec};
 use percent_encoding::percent_decode_str;
 
-use super::backend::Speech;
+use super::backend::BackendProtocol;
 use super::options::{self, Options};
 use crate::publish::Problem;
 
@@ -22,7 +22,7 @@ pub trait Supply {
         &mut self,
         namespace: &str,
         service: &IngressServiceBackend,
-        speech: Option<Speech>,
+        protocol: Option<BackendProtocol>,
     ) -> Result<Self::Backend, String>;
     fn certificate(&mut self, secret: Key) -> Result<Self::Certificate, Problem>;
 
@@ -256,7 +256,7 @@ impl<S: Supply> Adding<'_, S> {
         let found = match &backend.service {
             _ if self.options.is_guarded => Ok(Action::Forbid),
             Some(service) => {
-                self.supply.backend(self.owner.namespace(), service, self.options.speech).map(Action::Forward)
+                self.supply.backend(self.owner.namespace(), service, self.options.protocol).map(Action::Forward)
             }
             None => Err("A backend must be a Service; resource backends are not supported".to_owned()),
         };

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use rustls::sign::CertifiedKey;
 use tokio::sync::Notify;
 
-use super::backend::{Backend, Speech};
+use super::backend::{Backend, BackendProtocol};
 use super::routes::Supply;
 use super::tls;
 use crate::publish::Problem;
@@ -111,7 +111,7 @@ impl Supply for Supplies {
         &mut self,
         namespace: &str,
         named: &IngressServiceBackend,
-        speech: Option<Speech>,
+        protocol: Option<BackendProtocol>,
     ) -> Result<Arc<Backend>, String> {
         let (key, mut all) = (Key::new(namespace, &named.name), self.backends.lock());
         self.named.insert(key.clone());
@@ -134,13 +134,13 @@ impl Supply for Supplies {
         };
         let port = ports.find(is_meant).ok_or_else(missing)?;
 
-        let speech = speech.unwrap_or_else(|| Speech::of(port));
+        let protocol = protocol.unwrap_or_else(|| BackendProtocol::of(port));
         if let Some(same) =
-            known.iter().filter_map(Weak::upgrade).find(|it| it.port.name == port.name && it.speech == speech)
+            known.iter().filter_map(Weak::upgrade).find(|it| it.port.name == port.name && it.protocol == protocol)
         {
             return Ok(same);
         }
-        let backend = Arc::new(Backend::new(port.clone(), speech));
+        let backend = Arc::new(Backend::new(port.clone(), protocol));
         backend.follow(&self.slices.get(&key.to_string()));
         known.push(Arc::downgrade(&backend));
         Ok(backend)

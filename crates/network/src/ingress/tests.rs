@@ -1,7 +1,7 @@
 use k8s_openapi::api::networking::v1::IngressServiceBackend;
 use serde_json::{Value, from_value};
 
-use super::backend::Speech;
+use super::backend::BackendProtocol;
 use super::routes::{Action, Supply};
 use super::*;
 
@@ -12,7 +12,12 @@ impl Supply for Names {
     type Backend = String;
     type Certificate = String;
 
-    fn backend(&mut self, _: &str, service: &IngressServiceBackend, _: Option<Speech>) -> Result<String, String> {
+    fn backend(
+        &mut self,
+        _: &str,
+        service: &IngressServiceBackend,
+        _: Option<BackendProtocol>,
+    ) -> Result<String, String> {
         Some(service.name.clone()).filter(|name| name != "missing").ok_or_else(String::new)
     }
 

@@ -6,9 +6,8 @@ use std::net::SocketAddr;
 use bytes::Bytes;
 use futures::channel::mpsc;
 use http::{HeaderMap, Request, Response};
-use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
-use hyper::body::Incoming;
+use hyper::body::{Frame, Incoming};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use k8s_openapi::api::networking::v1::IngressServiceBackend;
@@ -16,7 +15,7 @@ use serde_json::from_value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::backend::Speech;
+use super::backend::BackendProtocol;
 use super::routes::Supply;
 use super::*;
 
@@ -26,7 +25,12 @@ impl Supply for One {
     type Backend = Arc<Backend>;
     type Certificate = Arc<CertifiedKey>;
 
-    fn backend(&mut self, _: &str, _: &IngressServiceBackend, _: Option<Speech>) -> Result<Arc<Backend>, String> {
+    fn backend(
+        &mut self,
+        _: &str,
+        _: &IngressServiceBackend,
+        _: Option<BackendProtocol>,
+    ) -> Result<Arc<Backend>, String> {
         Ok(self.0.clone())
     }
 
@@ -42,12 +46,12 @@ async fn listener() -> (TcpListener, SocketAddr) {
 }
 
 /// A connection to a proxy that sends everything to these servers.
-async fn proxy_to(servers: &[SocketAddr], speech: Speech) -> TcpStream {
+async fn proxy_to(servers: &[SocketAddr], protocol: BackendProtocol) -> TcpStream {
     let slice = |server: &SocketAddr| {
         let (ports, endpoints) = (json!([{"port": server.port()}]), json!([{"addresses": [server.ip()]}]));
         from_value(json!({"addressType": "IPv4", "ports": ports, "endpoints": endpoints})).unwrap()
     };
-    let backend = Backend::new(Default::default(), speech);
+    let backend = Backend::new(Default::default(), protocol);
     backend.follow(&Vec::from_iter(servers.iter().map(slice)));
     let ingress = from_value(json!({"spec": {"defaultBackend": {"service": {"name": "any"}}}})).unwrap();
     let ((routes, _), (listener, address)) = (Routes::build(&[ingress], &mut One(backend.into())), listener().await);
@@ -110,7 +114,7 @@ async fn converse(stream: TcpStream, content_type: &str) -> (String, Option<Head
 #[tokio::test]
 async fn grpc_streams_both_ways_with_its_trailers_with_or_without_tls() {
     for (tls, start) in [(false, "HTTP/2.0 http://a.test/call?x=1"), (true, "HTTP/2.0 https://a.test/call?x=1")] {
-        let stream = proxy_to(&[mirror(tls).await], Speech { tls, http2: false }).await;
+        let stream = proxy_to(&[mirror(tls).await], BackendProtocol { tls, http2: false }).await;
         let (seen, trailers) = converse(stream, "application/grpc+proto").await;
         assert!(seen.starts_with(start) && seen.contains("te: trailers"), "{seen}");
         assert_eq!(trailers.unwrap()["grpc-status"], "0");
@@ -120,14 +124,15 @@ async fn grpc_streams_both_ways_with_its_trailers_with_or_without_tls() {
 #[tokio::test]
 async fn a_request_over_http2_reaches_a_backend_as_http1_wants_it() {
     let (seen, _) =
-        converse(proxy_to(&[mirror(true).await], Speech { tls: true, http2: false }).await, "text/plain").await;
+        converse(proxy_to(&[mirror(true).await], BackendProtocol { tls: true, http2: false }).await, "text/plain")
+            .await;
     assert!(seen.starts_with("HTTP/1.1 /call?x=1") && seen.contains("host: a.test"), "{seen}");
     assert!(seen.contains("cookie: a=1; b=2") && seen.matches("cookie").count() == 1, "{seen}");
 }
 
 #[tokio::test]
 async fn a_client_cannot_forge_who_it_is_or_tunnel_past_the_routes() {
-    let mut stream = proxy_to(&[mirror(false).await], Speech::default()).await;
+    let mut stream = proxy_to(&[mirror(false).await], BackendProtocol::default()).await;
     let forged =
         "X-Forwarded-For: 192.0.2.1\r\nForwarded: for=192.0.2.1\r\nConnection: upgrade, x-real-ip, hop\r\nHop: 1";
     let seen = ask(&mut stream, &format!("GET / HTTP/1.1\r\nHost: a.test:80\r\n{forged}\r\nUpgrade: h2c")).await;
@@ -144,12 +149,14 @@ async fn a_request_goes_on_to_another_pod_if_one_refuses_and_gets_503_without_an
     let closed = tokio::net::TcpSocket::new_v4().unwrap();
     closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let (refusing, request) = (closed.local_addr().unwrap(), "POST / HTTP/1.1\r\nHost: a");
-    let mut stream = proxy_to(&[refusing, mirror(false).await], Speech::default()).await;
+    let mut stream = proxy_to(&[refusing, mirror(false).await], BackendProtocol::default()).await;
     for _ in 0..4 {
         assert!(ask(&mut stream, request).await.starts_with("http/1.1 200"));
     }
-    assert!(ask(&mut proxy_to(&[refusing], Speech::default()).await, request).await.starts_with("http/1.1 502"));
-    assert!(ask(&mut proxy_to(&[], Speech::default()).await, request).await.starts_with("http/1.1 503"));
+    assert!(
+        ask(&mut proxy_to(&[refusing], BackendProtocol::default()).await, request).await.starts_with("http/1.1 502")
+    );
+    assert!(ask(&mut proxy_to(&[], BackendProtocol::default()).await, request).await.starts_with("http/1.1 503"));
 }
 
 #[tokio::test]
@@ -161,7 +168,7 @@ async fn of_requests_that_a_kept_connection_loses_only_the_safe_are_repeated() {
         head(&mut stream).await;
     };
     tokio::spawn(async move { listen::accept(&listener, answer_once).await });
-    let mut stream = proxy_to(&[address], Speech::default()).await;
+    let mut stream = proxy_to(&[address], BackendProtocol::default()).await;
     for (method, status) in [("GET", "204"), ("GET", "204"), ("POST", "502")] {
         assert_eq!(&ask(&mut stream, &format!("{method} / HTTP/1.1\r\nHost: a")).await[9..12], status);
     }
