@@ -76,6 +76,7 @@ pub struct Present<'a> {
     template: &'a PodTemplateSpec,
     /// The label that holds a revision's hash.
     label: &'static str,
+    collisions: i32,
     hash: String,
 }
 
@@ -88,13 +89,13 @@ pub struct History<'a> {
 
 pub enum Unsettled {
     Needs(Box<Plan>),
-    /// The new revision's name belongs to someone else's.
-    Collision,
+    /// The new revision's name belongs to someone else's, so the status must have this count of collisions.
+    Collision(i32),
 }
 
 impl<'a> Present<'a> {
     pub fn new(template: &'a PodTemplateSpec, collisions: Option<i32>, label: &'static str) -> Self {
-        Self { template, label, hash: hash(template, collisions) }
+        Self { template, label, collisions: collisions.unwrap_or(0), hash: hash(template, collisions) }
     }
 
     /// The history of `owner`, or what must happen before that ends with the present template.
@@ -118,7 +119,9 @@ impl<'a> Present<'a> {
             }
             _ if owner.is_deleting() => needs(None),
             Some(position) => needs(Some(Operation::patch(earlier[position], json!({"revision": next})))),
-            None if around.iter().any(|other| other.name() == name) => Err(Unsettled::Collision),
+            None if around.iter().any(|other| other.name() == name) => {
+                Err(Unsettled::Collision(self.collisions.saturating_add(1)))
+            }
             None => needs(Some(Operation::create(&self.revision(owner, name, next)))),
         }
     }

@@ -63,3 +63,11 @@ pub fn stamp(now: Timestamp) -> Option<Time> {
 pub fn truth(holds: bool) -> &'static str {
     if holds { "True" } else { "False" }
 }
+
+/// Puts a condition in the place of the one that `is_same` finds, or else at the end.
+pub fn put<C>(conditions: &mut Vec<C>, condition: C, is_same: impl Fn(&C) -> bool) {
+    match conditions.iter_mut().find(|old| is_same(old)) {
+        Some(old) => *old = condition,
+        None => conditions.push(condition),
+    }
+}

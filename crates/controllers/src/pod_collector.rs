@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use coracle_api::placement::taints;
 use coracle_api::pod;
 use coracle_client::{DeleteOptions, GroupVersionResource, Key};
 use jiff::Timestamp;
@@ -54,7 +53,7 @@ pub fn start(engine: &mut Engine) {
     let residents = by_node.clone();
     controller.watch(&nodes, move |event, queue| match event.after() {
         None => queue.add_after(Task::MissingNode(Key::of(&**event.object())), QUARANTINE),
-        Some(node) if is_out_of_service(node) => {
+        Some(node) if is_given_up(node) => {
             residents.get(node.name()).iter().for_each(|pod| queue.add(Task::Deleted(Key::of(&**pod))));
         }
         Some(_) => {}
@@ -62,7 +61,7 @@ pub fn start(engine: &mut Engine) {
     engine.run(controller, move |task, context| match task {
         Task::Deleted(key) => {
             let is_abandoned =
-                |name: &str| nodes.lister().get(&Key::new("", name)).is_some_and(|node| is_out_of_service(&node));
+                |name: &str| nodes.lister().get(&Key::new("", name)).is_some_and(|node| is_given_up(&node));
             let pod =
                 pods.lister().get(key).filter(|pod| pod.is_deleting() && pods::node(pod).is_none_or(is_abandoned));
             remove(Plan::default(), pod.as_slice(), None)
@@ -86,9 +85,8 @@ fn delete_at_once(pod: &Pod) -> Operation {
     Target::of(pod).to(Action::Delete(DeleteOptions::default().grace_period(0)))
 }
 
-/// An administrator has vouched that nothing runs there any more.
-fn is_out_of_service(node: &Node) -> bool {
-    node::readiness(node) != Some("True") && taints(node).iter().any(|it| it.key == "node.kubernetes.io/out-of-service")
+fn is_given_up(node: &Node) -> bool {
+    node::readiness(node) != Some("True") && node::is_out_of_service(node)
 }
 
 fn orphans(node: &Key, pods: &[Arc<Pod>], now: Timestamp) -> Plan {

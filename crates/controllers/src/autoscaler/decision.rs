@@ -12,7 +12,7 @@ use k8s_openapi::api::autoscaling::v2::{
 use super::limits::History;
 use super::proposal::Proposal;
 use crate::engine::{Note, Operation, Plan};
-use crate::object::{stamp, truth, unless_empty};
+use crate::object::{put, stamp, truth, unless_empty};
 
 const ABLE: &str = "AbleToScale";
 const ACTIVE: &str = "ScalingActive";
@@ -214,10 +214,6 @@ impl<'a> Decision<'a> {
         (new.type_, new.status) = (kind.to_owned(), truth(holds).to_owned());
         (new.reason, new.message) = (Some(reason.to_owned()), Some(message.to_owned()));
         new.last_transition_time = unchanged.map_or(stamp(self.now), |old| old.last_transition_time.clone());
-        let conditions = self.status.conditions.get_or_insert_default();
-        match conditions.iter_mut().find(|old| old.type_ == kind) {
-            Some(old) => *old = new,
-            None => conditions.push(new),
-        }
+        put(self.status.conditions.get_or_insert_default(), new, |old| old.type_ == kind);
     }
 }

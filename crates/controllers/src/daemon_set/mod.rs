@@ -78,9 +78,8 @@ fn plan(set: &DaemonSet, surroundings: &Surroundings, failures: &mut Failures, n
     let history = match present.history(set, &selector, &revisions) {
         Ok(history) => history,
         Err(Unsettled::Needs(plan)) => return *plan,
-        Err(Unsettled::Collision) => {
-            let collision_count = Some(old.collision_count.unwrap_or(0).saturating_add(1));
-            return Plan::of([write_status(DaemonSetStatus { collision_count, ..old })]);
+        Err(Unsettled::Collision(count)) => {
+            return Plan::of([write_status(DaemonSetStatus { collision_count: Some(count), ..old })]);
         }
     };
     let hash = history.latest.label(POD_LABEL).unwrap_or_default();

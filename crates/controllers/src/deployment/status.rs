@@ -8,7 +8,7 @@ use super::Rollout;
 use super::revision::REVISION;
 use super::sizes::total;
 use crate::engine::{Context, Operation};
-use crate::object::{Meta, stamp, unless_empty};
+use crate::object::{Meta, put, stamp, unless_empty};
 use crate::replica_set::{REPLICA_FAILURE, size};
 use crate::versions::{field, text};
 
@@ -66,10 +66,7 @@ impl Conditions {
             last_update_time: stamp(self.now),
             last_transition_time: same_since.unwrap_or_else(|| stamp(self.now)),
         };
-        match self.list.iter_mut().find(|old| text(&old.type_) == type_) {
-            Some(old) => *old = condition,
-            None => self.list.push(condition),
-        }
+        put(&mut self.list, condition, |old| text(&old.type_) == type_);
     }
 }
 

@@ -18,7 +18,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use self::scale::Scales;
 use crate::engine::{Controller, Engine, Note, Operation, Plan, itself};
-use crate::object::{Meta, stamp, truth, unless_empty};
+use crate::object::{Meta, put, stamp, truth, unless_empty};
 use crate::pods::{self, DISRUPTION_TARGET};
 use crate::versions::field;
 
@@ -131,9 +131,8 @@ fn plan(budget: &PodDisruptionBudget, pods: &[Arc<Pod>], scale: Option<Result<i3
 
     let holds = truth(allowed > 0).to_owned();
     let conditions = status.conditions.get_or_insert_default();
-    let position = conditions.iter().position(|it| it.type_ == ALLOWED);
-    let since =
-        position.map(|it| &conditions[it]).filter(|it| it.status == holds).map(|it| it.last_transition_time.clone());
+    let unchanged = conditions.iter().find(|it| it.type_ == ALLOWED).filter(|it| it.status == holds);
+    let since = unchanged.map(|it| it.last_transition_time.clone());
     let condition = Condition {
         type_: ALLOWED.to_owned(),
         status: holds,
@@ -142,10 +141,7 @@ fn plan(budget: &PodDisruptionBudget, pods: &[Arc<Pod>], scale: Option<Result<i3
         observed_generation: status.observed_generation,
         last_transition_time: since.or(stamp(now)).unwrap_or(Time(now)),
     };
-    match position {
-        Some(position) => conditions[position] = condition,
-        None => conditions.push(condition),
-    }
+    put(conditions, condition, |old| old.type_ == ALLOWED);
     let write =
         |status| Operation::replace_part("status", &PodDisruptionBudget { status: Some(status), ..budget.clone() });
     Plan { status: (status != old).then(|| write(status)), ..plan }

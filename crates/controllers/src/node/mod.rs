@@ -5,6 +5,7 @@ mod eviction;
 mod outage;
 mod silence;
 
+use coracle_api::placement::taints;
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
 
 use crate::engine::Engine;
@@ -26,4 +27,9 @@ pub fn ready(node: &Node) -> Option<&NodeCondition> {
 /// The status of its `Ready` condition.
 pub fn readiness(node: &Node) -> Option<&str> {
     ready(node).map(|ready| ready.status.as_str())
+}
+
+/// Whether an administrator has given their word that nothing runs there any more.
+pub fn is_out_of_service(node: &Node) -> bool {
+    taints(node).iter().any(|taint| taint.key == "node.kubernetes.io/out-of-service")
 }

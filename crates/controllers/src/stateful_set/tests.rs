@@ -1,6 +1,9 @@
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::members::INDEX_LABEL;
 use super::*;
+use crate::object::unless_empty;
+use crate::pods::BURST;
 use crate::world::{World, outline, with};
 
 fn world(spec: Value) -> World {

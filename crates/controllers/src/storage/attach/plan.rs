@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use coracle_api::placement;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{AttachedVolume, Node, Pod};
 use k8s_openapi::api::storage::v1::{VolumeAttachment, VolumeAttachmentSource, VolumeAttachmentSpec};
@@ -17,8 +16,6 @@ use crate::pods;
 
 /// A node without this attaches its volumes by itself.
 pub const MANAGED: &str = "volumes.kubernetes.io/controller-managed-attach-detach";
-/// An administrator's word that the node is switched off.
-const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 /// How long a node that is not Ready may go on claiming to use a volume that no pod on it needs.
 const LONGEST_UNMOUNT: SignedDuration = SignedDuration::from_mins(6);
 
@@ -80,7 +77,7 @@ fn free_from(disk: &Disk, node: &Node) -> Option<Timestamp> {
     if !disk.is_in_use_on(node) {
         return listed(node).iter().all(|volume| volume.name != disk.unique_name()).then_some(Timestamp::MIN);
     }
-    if placement::taints(node).iter().any(|taint| taint.key == OUT_OF_SERVICE) {
+    if crate::node::is_out_of_service(node) {
         return Some(Timestamp::MIN);
     }
     let ready = crate::node::ready(node)?;

@@ -11,7 +11,7 @@ mod volume;
 use std::sync::Arc;
 
 use coracle_api::storage;
-use coracle_client::{Event, Key, WorkQueue};
+use coracle_client::{Event, Index, Key, Lister, WorkQueue};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
 use k8s_openapi::api::storage::v1::StorageClass;
 
@@ -28,49 +28,46 @@ enum Task {
     Match(String),
 }
 
+struct Caches {
+    claims: Lister<PersistentVolumeClaim>,
+    volumes: Lister<PersistentVolume>,
+    classes: Lister<StorageClass>,
+    /// By class.
+    pending: Index<PersistentVolumeClaim>,
+    /// By the volume that they name.
+    naming: Index<PersistentVolumeClaim>,
+    /// By the claim that they name.
+    reserved: Index<PersistentVolume>,
+    /// By class.
+    available: Index<PersistentVolume>,
+    users: Index<Pod>,
+}
+
 pub fn start(engine: &mut Engine) {
     let claims = engine.informers.informer::<PersistentVolumeClaim>();
     let volumes = engine.informers.informer::<PersistentVolume>();
     let (classes, pods) = (engine.informers.informer::<StorageClass>(), engine.informers.informer::<Pod>());
-    let pending = claims.index("pending-class", |claim| Vec::from_iter(pending_class(claim).map(str::to_owned)));
-    let naming = claims.index("volume", |claim| Vec::from_iter(storage::volume_name(claim).map(str::to_owned)));
-    let reserved = volumes.index("claim", |volume| Vec::from_iter(claim_of(volume).map(|key| key.to_string())));
-    let available = volumes.index("available-class", |it| Vec::from_iter(available_class(it).map(str::to_owned)));
-    let users = users(&pods);
+    let caches = Arc::new(Caches {
+        claims: claims.lister().clone(),
+        volumes: volumes.lister().clone(),
+        classes: classes.lister().clone(),
+        pending: claims.index("pending-class", |claim| Vec::from_iter(pending_class(claim).map(str::to_owned))),
+        naming: claims.index("volume", |claim| Vec::from_iter(storage::volume_name(claim).map(str::to_owned))),
+        reserved: volumes.index("claim", |volume| Vec::from_iter(claim_of(volume).map(|key| key.to_string()))),
+        available: volumes.index("available-class", |it| Vec::from_iter(available_class(it).map(str::to_owned))),
+        users: users(&pods),
+    });
 
     let mut controller = Controller::new("persistent-volume-binder").reporting_as("persistentvolume-controller");
-    let add_claims = |claims: Vec<Arc<PersistentVolumeClaim>>, queue: &WorkQueue<Task>| {
-        claims.iter().for_each(|claim| queue.add(Task::Claim(Key::of(&**claim))));
-    };
-    let (its_volumes, of_class) = (reserved.clone(), pending.clone());
-    controller.watch(&claims, move |event, queue| {
-        let key = Key::of(&**event.object());
-        its_volumes.get(&key.to_string()).iter().for_each(|volume| queue.add(Task::Volume(Key::of(&**volume))));
-        pending_class(event.object()).into_iter().for_each(|class| queue.add(Task::Match(class.to_owned())));
-        queue.add(Task::Claim(key));
-    });
-    controller.watch(&volumes, move |event, queue| {
-        queue.add(Task::Volume(Key::of(&**event.object())));
-        add_claims(naming.get(event.object().name()), queue);
-        for volume in event.before().into_iter().chain(event.after()) {
-            claim_of(volume).into_iter().for_each(|claim| queue.add(Task::Claim(claim)));
-        }
-        // A claim that has lost the volume that named it may take another.
-        let class =
-            event.after().and_then(|it| available_class(it)).or(event.before().map(|it| storage::volume_class(it)));
-        class.into_iter().for_each(|class| queue.add(Task::Match(class.to_owned())));
-        // Those that were counting on this one may now need a provisioner.
-        event
-            .before()
-            .and_then(|it| available_class(it))
-            .into_iter()
-            .for_each(|it| add_claims(of_class.get(it), queue));
-    });
-    let of_class = pending.clone();
+    let known = caches.clone();
+    controller.watch(&claims, move |event, queue| known.claim_changed(event.object(), queue));
+    let known = caches.clone();
+    controller.watch(&volumes, move |event, queue| known.volume_changed(event, queue));
+    let known = caches.clone();
     controller.watch(&classes, move |event, queue| {
         let name = event.object().name();
         queue.add(Task::Match(name.to_owned()));
-        [name, ""].into_iter().for_each(|class| add_claims(of_class.get(class), queue));
+        [name, ""].into_iter().for_each(|class| enqueue(&known.pending.get(class), queue));
     });
     controller.watch(&pods, |event, queue| {
         if let Event::Added(pod) = event {
@@ -79,30 +76,69 @@ pub fn start(engine: &mut Engine) {
     });
 
     engine.run(controller, move |task, _| {
-        let class = |name: &str| classes.lister().get(&Key::new("", name));
         let plan = match task {
-            Task::Volume(key) => volumes.lister().get(key).map(|volume| {
-                volume::plan(&volume, claim_of(&volume).and_then(|claim| claims.lister().get(&claim)).as_deref())
-            }),
-            Task::Claim(key) => claims.lister().get(key).map(|claim| {
-                let surroundings = claim::Surroundings {
-                    named: storage::volume_name(&claim).and_then(|name| volumes.lister().get(&Key::new("", name))),
-                    reserved: reserved.get(&key.to_string()),
-                    available: pending_class(&claim).map(|class| available.get(class)).unwrap_or_default(),
-                    classes: classes.lister().list(""),
-                    users: users.get(&key.to_string()),
-                };
-                claim::plan(&claim, &surroundings)
-            }),
-            Task::Match(name) => class(name).is_none_or(|class| !storage::waits_for_consumer(&class)).then(|| {
-                let is_awaited = |claim: &PersistentVolumeClaim| {
-                    reserved.get(&Key::of(claim).to_string()).iter().any(|volume| storage::awaits(volume, claim))
-                };
-                share_out(available.get(name), || pending.get(name).into_iter().filter(|it| !is_awaited(it)).collect())
-            }),
+            Task::Volume(key) => caches.plan_volume(key),
+            Task::Claim(key) => caches.plan_claim(key),
+            Task::Match(class) => caches.plan_match(class),
         };
         plan.unwrap_or_default()
     });
+}
+
+fn enqueue(claims: &[Arc<PersistentVolumeClaim>], queue: &WorkQueue<Task>) {
+    claims.iter().for_each(|claim| queue.add(Task::Claim(Key::of(&**claim))));
+}
+
+impl Caches {
+    fn claim_changed(&self, claim: &PersistentVolumeClaim, queue: &WorkQueue<Task>) {
+        let key = Key::of(claim);
+        self.reserved.get(&key.to_string()).iter().for_each(|volume| queue.add(Task::Volume(Key::of(&**volume))));
+        pending_class(claim).into_iter().for_each(|class| queue.add(Task::Match(class.to_owned())));
+        queue.add(Task::Claim(key));
+    }
+
+    fn volume_changed(&self, event: &Event<PersistentVolume>, queue: &WorkQueue<Task>) {
+        let (before, after) = (event.before(), event.after());
+        queue.add(Task::Volume(Key::of(&**event.object())));
+        enqueue(&self.naming.get(event.object().name()), queue);
+        before.into_iter().chain(after).filter_map(|it| claim_of(it)).for_each(|claim| queue.add(Task::Claim(claim)));
+        // A claim that has lost the volume that named it may take another.
+        if let Some(class) = after.and_then(|it| available_class(it)).or(before.map(|it| storage::volume_class(it))) {
+            queue.add(Task::Match(class.to_owned()));
+        }
+        // Those that were counting on this one may now need a provisioner.
+        if let Some(class) = before.and_then(|it| available_class(it)) {
+            enqueue(&self.pending.get(class), queue);
+        }
+    }
+
+    fn plan_volume(&self, key: &Key) -> Option<Plan> {
+        let volume = self.volumes.get(key)?;
+        Some(volume::plan(&volume, claim_of(&volume).and_then(|claim| self.claims.get(&claim)).as_deref()))
+    }
+
+    fn plan_claim(&self, key: &Key) -> Option<Plan> {
+        let claim = self.claims.get(key)?;
+        let surroundings = claim::Surroundings {
+            named: storage::volume_name(&claim).and_then(|name| self.volumes.get(&Key::new("", name))),
+            reserved: self.reserved.get(&key.to_string()),
+            available: pending_class(&claim).map(|class| self.available.get(class)).unwrap_or_default(),
+            classes: self.classes.list(""),
+            users: self.users.get(&key.to_string()),
+        };
+        Some(claim::plan(&claim, &surroundings))
+    }
+
+    fn plan_match(&self, class: &str) -> Option<Plan> {
+        if self.classes.get(&Key::new("", class)).is_some_and(|class| storage::waits_for_consumer(&class)) {
+            return None;
+        }
+        let is_awaited = |claim: &PersistentVolumeClaim| {
+            self.reserved.get(&Key::of(claim).to_string()).iter().any(|volume| storage::awaits(volume, claim))
+        };
+        let claims = || self.pending.get(class).into_iter().filter(|it| !is_awaited(it)).collect();
+        Some(share_out(self.available.get(class), claims))
+    }
 }
 
 /// The class of a claim that would take any volume.
