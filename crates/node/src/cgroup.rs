@@ -10,7 +10,7 @@ use coracle_api::pod::Resources;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::sync::{RwLock, RwLockReadGuard};
 
-use crate::volume::unless_missing;
+use crate::disk::unless_missing;
 
 pub const MOUNT: &str = "/sys/fs/cgroup";
 pub const PERIOD_MICROSECONDS: i64 = 100_000;

@@ -10,6 +10,8 @@ mod care;
 mod cgroup;
 mod config;
 mod cri;
+mod digest;
+mod disk;
 mod error;
 mod grpc;
 mod host;
@@ -19,11 +21,13 @@ mod logs;
 mod pod;
 mod process;
 mod registration;
+mod removal;
 mod runtime;
 mod server;
 mod shutdown;
 mod stats;
 mod storage;
+mod token;
 mod turns;
 mod volume;
 
@@ -45,9 +49,10 @@ pub use self::image::{Listed, import, list_images, remove_image};
 use self::pod::Pods;
 use self::registration::Registration;
 pub use self::registration::announce_shutdown;
+pub use self::removal::{erase, vacate, volumes};
 pub use self::runtime::containerd::{BRIDGE, serves_another};
 pub use self::runtime::{Registries, Runtime, RuntimeConfig, obstacles, preflight};
-pub use self::shutdown::{erase, stop_pods, vacate, volumes};
+pub use self::shutdown::stop_pods;
 pub use self::storage::{PROVISIONER_USER, provision};
 
 /// A failure that is only ever shown.

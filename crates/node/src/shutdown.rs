@@ -1,30 +1,22 @@
-//! Stops every pod on this host, and clears away what they leave. Neither needs an API server: each container carries
-//! what stopping it takes. To the next start, it all looks like a reboot.
+//! Stops every pod on this host. It needs no API server: each container carries what stopping it takes. To the next
+//! start, it looks like a reboot.
 
-use std::fs;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use coracle_ambient::Clock;
 use futures::future::join_all;
-use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
+use k8s_openapi::api::core::v1::{Container, PodSpec};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
-use crate::cgroup::{self, Cgroups, Settings};
 use crate::cri::{self, Cri};
-use crate::error::at;
 use crate::pod::action::{Hook, Reach};
-use crate::pod::files::{self, Files};
 use crate::pod::observed::UID_LABEL;
-use crate::runtime::{self, containerd};
-use crate::{Error, Runtime, RuntimeConfig, host, storage, volume};
+use crate::pod::{CRITICAL_PRIORITY, LAST_GRACE, files};
+use crate::runtime::containerd;
+use crate::{Error, Runtime, RuntimeConfig, host};
 
 pub const FAREWELL_ANNOTATION: &str = "coracle.farewell";
-/// What a container gets after a hook that has used up its pod's grace.
-const LAST_GRACE: Duration = Duration::from_secs(2);
-/// The priority of `system-cluster-critical`.
-const CRITICAL: i32 = 2_000_000_000;
 
 /// How a container is stopped.
 #[derive(Default, Deserialize, Serialize)]
@@ -43,14 +35,14 @@ impl Farewell {
         let Container { name, lifecycle, ports, .. } = container.clone();
         let farewell = Self {
             seconds: pod.termination_grace_period_seconds,
-            is_critical: pod.priority >= Some(CRITICAL),
+            is_critical: pod.priority >= Some(CRITICAL_PRIORITY),
             sidecar: pod.init_containers.iter().flatten().position(|init| init.name == name),
             container: Container { name, lifecycle, ports, ..Container::default() },
         };
         serde_json::json!(farewell).to_string()
     }
 
-    async fn bid(&self, cri: &Cri, id: &str, pod_ip: &str, began: Instant) -> cri::Result<()> {
+    async fn stop(&self, cri: &Cri, id: &str, pod_ip: &str, began: Instant) -> cri::Result<()> {
         let deadline = began + Duration::from_secs(self.seconds.unwrap_or(30).clamp(0, i32::MAX.into()).unsigned_abs());
         if let Some(hook) = Hook::PreStop.of(&self.container) {
             let reach = Reach { cri, clock: Clock::system(), id, pod_ip, container: &self.container };
@@ -58,8 +50,8 @@ impl Farewell {
                 tracing::warn!("the preStop hook of the container {} failed: {why}", self.container.name);
             }
         }
-        let left = deadline.saturating_duration_since(Instant::now()).max(LAST_GRACE);
-        cri.stop_container(id, left.as_secs_f64().ceil() as i64).await
+        let left = deadline.saturating_duration_since(Instant::now());
+        cri.stop_container(id, LAST_GRACE.max(left.as_secs_f64().ceil() as i64)).await
     }
 }
 
@@ -118,50 +110,8 @@ impl Leaving {
         let began = Instant::now();
         for together in self.running.chunk_by(|a, b| a.1.sidecar == b.1.sidecar) {
             // If the process has just ended by itself, containerd may answer with an error. Stopping the sandbox settles it.
-            join_all(together.iter().map(|(id, farewell)| farewell.bid(cri, id, &self.pod_ip, began))).await;
+            join_all(together.iter().map(|(id, farewell)| farewell.stop(cri, id, &self.pod_ip, began))).await;
         }
         cri.stop_sandbox(&self.sandbox).await
     }
-}
-
-/// After [`stop_pods`]: ends our containerd, and removes the pods' mounts and cgroups. Data, logs and images stay.
-pub async fn vacate(data_dir: &Path) -> Result<(), Error> {
-    containerd::end().await;
-    if let Err(error) = storage::detach_all(data_dir) {
-        tracing::warn!("mounts of CSI drivers may be left: {error}");
-    }
-    let cgroups = Cgroups::new(Path::new(cgroup::MOUNT), false, Settings::new(&[].into(), &[].into()));
-    for uid in files::residents(data_dir) {
-        cgroups.remove(&uid).map_err(at(cgroup::MOUNT))?;
-        let pod = files::pods_directory(data_dir).join(uid);
-        pod.canonicalize().and_then(|pod| volume::detach_below(&pod)).map_err(at(&pod))?;
-    }
-    volume::remove_tree(Path::new(containerd::RUN)).map_err(at(containerd::RUN))
-}
-
-/// The directories that have been made for claims.
-pub fn volumes(data_dir: &Path) -> Vec<PathBuf> {
-    let is_ours = |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"pvc-"));
-    let mut all = Vec::from_iter(files::entries(storage::volumes_directory(data_dir)).filter(is_ours));
-    all.sort();
-    all
-}
-
-/// After [`vacate`]: removes the node's images, its pods' files and logs, and its volumes. It goes by names, because
-/// any of the folders may be a disk of its own, or have been there before.
-pub fn erase(data_dir: &Path) -> Result<(), Error> {
-    for uid in files::residents(data_dir) {
-        let mut pod = Pod::default();
-        pod.metadata.uid = Some(uid);
-        Files::new(data_dir, &pod).remove()?;
-    }
-    let others = [storage::ledger_file(data_dir), runtime::endpoint_link(data_dir)];
-    for path in volumes(data_dir).into_iter().chain(containerd::files(data_dir)).chain(others) {
-        let removed = if path.is_dir() { volume::remove_tree(&path) } else { fs::remove_file(&path) };
-        volume::unless_missing(removed).map_err(at(&path))?;
-    }
-    for folder in [containerd::directory, files::pods_directory, storage::volumes_directory] {
-        fs::remove_dir(folder(data_dir)).ok();
-    }
-    Ok(())
 }

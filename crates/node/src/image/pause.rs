@@ -5,6 +5,7 @@ use std::io;
 use serde_json::json;
 
 use super::archive::append;
+use crate::digest::sha256;
 use crate::{Error, RuntimeConfig, host};
 
 /// Raise the tag whenever the program changes: an image that is already there is kept.
@@ -19,14 +20,11 @@ fn archive() -> io::Result<Vec<u8>> {
     let mut layer = tar::Builder::new(Vec::new());
     append(&mut layer, "pause", 0o755, include_bytes!(concat!(env!("OUT_DIR"), "/pause")))?;
     let layer = layer.into_inner()?;
-    let digest = ring::digest::digest(&ring::digest::SHA256, &layer);
-    let digest: String = digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-
     let config = json!({
         "os": "linux",
         "architecture": host::ARCHITECTURE,
         "config": {"Entrypoint": ["/pause"], "User": "65535:65535"},
-        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{digest}")]},
+        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", sha256(&layer))]},
     });
     let manifest = json!([{"Config": "config.json", "Layers": ["layer.tar"], "RepoTags": [NAME]}]);
     let mut archive = tar::Builder::new(Vec::new());

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 pub use self::changes::Changes;
 pub use self::read::{Follow, Options, last_words, read};
 use crate::cri::Cri;
-use crate::pod::files::entries;
+use crate::disk::entries;
 use crate::{BoxError, Limits};
 
 /// The earlier files of a log, the oldest first. Their names end with the time of their rotation.

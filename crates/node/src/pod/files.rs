@@ -1,21 +1,21 @@
 //! A pod's files on the host: its hosts file, volumes and termination messages, and its logs where upstream keeps them.
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{Read, Seek, SeekFrom};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use k8s_openapi::api::core::v1::Pod;
 
+use crate::disk::{self, MAX_FILE_NAME, entries, unless_missing};
 use crate::error::at;
-use crate::volume::{Volumes, remove_tree, unless_missing};
+use crate::volume::{Volumes, remove_tree};
 use crate::{Error, logs};
 
 const POD_LOGS: &str = "/var/log/pods";
 /// Log shippers read these links, and take the pod, namespace and container from their names.
 const CONTAINER_LOGS: &str = "/var/log/containers";
 const MAX_TERMINATION_MESSAGE: u64 = 4096;
-const MAX_FILE_NAME: usize = 255;
 
 #[derive(Clone)]
 pub struct Files {
@@ -49,15 +49,11 @@ fn shortened(name: &str, room: usize) -> &str {
 }
 
 fn make_directory(path: &Path, mode: u32) -> Result<(), Error> {
-    DirBuilder::new().recursive(true).mode(mode).create(path).map_err(at(path))
+    disk::make_directory(path, mode).map_err(at(path))
 }
 
 fn remove_files(files: impl IntoIterator<Item = PathBuf>) -> Result<(), Error> {
     files.into_iter().try_for_each(|file| unless_missing(fs::remove_file(&file)).map_err(at(&file)))
-}
-
-pub fn entries(directory: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 impl Files {

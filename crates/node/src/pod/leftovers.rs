@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::files;
 use crate::backoff::Backoff;
-use crate::{Runtime, cri, volume};
+use crate::{Runtime, cri, disk, volume};
 
 /// A sandbox that Coracle asked for before its restart may appear only after its pod has gone.
 const LOOKS: Backoff = Backoff { first: Duration::from_secs(1), most: Duration::from_secs(600) };
@@ -25,7 +25,7 @@ pub fn watch(runtime: &Runtime) -> impl Stream<Item = Pod> {
 
 async fn find(runtime: &Runtime) -> cri::Result<Vec<Pod>> {
     let sandboxes = runtime.cri.sandboxes(cri::Map::new()).await?;
-    let in_memory = files::entries(volume::IN_MEMORY).filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()));
+    let in_memory = disk::entries(volume::IN_MEMORY).filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()));
     let on_disk = files::residents(&runtime.config.data_dir).into_iter().chain(in_memory);
     let on_disk = on_disk.map(|uid| cri::PodSandboxMetadata { uid, ..Default::default() });
     let found = on_disk.chain(sandboxes.into_iter().filter_map(|sandbox| sandbox.metadata));

@@ -53,7 +53,9 @@ use crate::turns::Turns;
 use crate::{BeforeStart, BeforeStop, ClusterDns, Config, Runtime, host};
 
 /// Pods of this priority or more keep the cluster itself running.
-const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+pub const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+/// The seconds that a container gets when its pod has none left to give.
+pub const LAST_GRACE: i64 = 2;
 
 /// What the pure parts need to know about the node.
 pub struct Facts {

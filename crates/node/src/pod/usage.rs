@@ -8,10 +8,10 @@ use coracle_api::storage::pod_volumes;
 use tokio::process::Command;
 
 use super::Resident;
-use super::files::entries;
 use super::observed::selector;
 use crate::BoxError;
 use crate::cri::Cri;
+use crate::disk::entries;
 
 /// In bytes.
 #[derive(Default)]

@@ -21,7 +21,7 @@ use super::observed::Observed;
 use super::plan::{Cleanup, Plan, Step, Stopping, Waiting, plan};
 use super::situation::Situation;
 use super::sources::Sources;
-use super::steps::Hands;
+use super::steps::Steps;
 use super::{Context, Order, status, uid};
 use crate::backoff::Backoff;
 
@@ -221,8 +221,8 @@ impl Worker {
         self.jobs.align(plan.jobs, &target, &pod_ip);
 
         let report = async { Some(report(&target, status?).await) };
-        let hands = Hands { target: &target, observed: &observed, pod_ip: &pod_ip, memory: &mut self.memory };
-        let step = async { Some(hands.take(plan.step.as_ref()?).await) };
+        let steps = Steps { target: &target, observed: &observed, pod_ip: &pod_ip, memory: &mut self.memory };
+        let step = async { Some(steps.take(plan.step.as_ref()?).await) };
         let (reported, succeeded) = tokio::join!(biased; report, step);
         let mut next = Next::SleepUntil(plan.wake_at.unwrap_or(Timestamp::MAX).min(now + RESYNC));
         match reported {

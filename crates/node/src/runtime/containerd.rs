@@ -4,8 +4,8 @@
 //! what copies the containers' output to their logs.
 
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File};
-use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -18,6 +18,7 @@ use tokio::process::Command;
 use super::programs::{self, Programs};
 use super::{Registries, RuntimeConfig, answering, listener};
 use crate::cri::Cri;
+use crate::disk::make_directory;
 use crate::error::at;
 use crate::{Error, image};
 
@@ -105,7 +106,7 @@ impl Containerd {
     async fn spawn(&self, config: &str, cri: &Cri) -> Result<(), Error> {
         let (config_file, log) = (self.file("config.toml"), self.file("log"));
         for directory in [&self.file(""), Path::new(CNI_DIRECTORY)] {
-            DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(at(directory))?;
+            make_directory(directory, 0o700).map_err(at(directory))?;
         }
         update(&config_file, config)?;
         // Neither is there on a first start.

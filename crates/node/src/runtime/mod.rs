@@ -18,9 +18,9 @@ use self::containerd::Containerd;
 pub use self::registries::Registries;
 use crate::backoff::{Backoff, pause_since};
 use crate::cri::{self, Cri};
+use crate::disk::unless_missing;
 use crate::error::at;
 use crate::process::Process;
-use crate::volume::unless_missing;
 use crate::{Error, image};
 
 /// How long a runtime that someone else starts may take to answer.

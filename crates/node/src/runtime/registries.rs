@@ -3,16 +3,15 @@
 //! containerd reads it at each pull, so a change needs no restart.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
 use std::path::Path;
 
 use http::Uri;
 use serde_json::json;
 
 use crate::Error;
+use crate::disk::{make_directory, unless_missing};
 use crate::error::at;
-use crate::volume::unless_missing;
 
 /// containerd would split a path with a colon, which a data directory's may have.
 const DIRECTORY: &str = "/run/coracle/registries";
@@ -36,7 +35,7 @@ impl Registries {
         unless_missing(fs::remove_dir_all(DIRECTORY)).map_err(at(DIRECTORY))?;
         self.files().into_iter().try_for_each(|(host, name, text)| {
             let folder = Path::new(DIRECTORY).join(host);
-            let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+            let made = make_directory(&folder, 0o700);
             made.and_then(|()| fs::write(folder.join(name), text)).map_err(at(&folder))
         })
     }

@@ -11,11 +11,11 @@ use http::{Method, StatusCode, request};
 use k8s_openapi::api::authentication::v1::TokenReview;
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use parking_lot::Mutex;
-use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{Refusal, broken};
+use crate::digest::sha256;
 
 /// How long a token or a right that was taken away may still work here.
 const REMEMBERED_FOR: Duration = Duration::from_secs(10);
@@ -29,7 +29,7 @@ pub struct Access {
 }
 
 /// Only a yes is kept, so a right that is granted works at once. The key is a digest, so no token is kept.
-struct Answers<T>(Mutex<BTreeMap<Vec<u8>, (Instant, T)>>);
+struct Answers<T>(Mutex<BTreeMap<String, (Instant, T)>>);
 
 impl<T: Clone> Answers<T> {
     async fn get(
@@ -37,7 +37,7 @@ impl<T: Clone> Answers<T> {
         question: &Value,
         ask: impl Future<Output = Result<Option<T>, Refusal>>,
     ) -> Result<Option<T>, Refusal> {
-        let key = digest(&SHA256, question.to_string().as_bytes()).as_ref().to_vec();
+        let key = sha256(question.to_string().as_bytes());
         if let Some((_, answer)) = self.0.lock().get(&key).filter(|(given, _)| given.elapsed() < REMEMBERED_FOR) {
             return Ok(Some(answer.clone()));
         }

@@ -8,15 +8,16 @@ pub mod ownership;
 pub mod projection;
 mod sub_path;
 
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt, chown};
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use k8s_openapi::api::core::v1::HostPathVolumeSource;
 
 pub use self::mounts::detach_below;
+use crate::disk::{make_directory, unless_missing};
 
 /// Has a tmpfs for each pod, named by its uid.
 pub const IN_MEMORY: &str = "/run/coracle/pods";
@@ -83,10 +84,6 @@ impl Volumes {
     }
 }
 
-pub fn unless_missing(outcome: io::Result<()>) -> io::Result<()> {
-    outcome.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
-}
-
 /// Removes a directory that containers could write to. Whatever has been mounted in it is detached first, and kept.
 pub fn remove_tree(directory: &Path) -> io::Result<()> {
     if !directory.try_exists()? || fs::remove_dir(directory).is_ok() {
@@ -105,7 +102,7 @@ pub fn mount_point(path: &Path, is_directory: bool) -> io::Result<()> {
         return Ok(());
     }
     let directory = if is_directory { path } else { path.parent().unwrap_or(path) };
-    DirBuilder::new().recursive(true).mode(0o755).create(directory)?;
+    make_directory(directory, 0o755)?;
     if is_directory { Ok(()) } else { File::create_new(path).map(drop) }
 }
 
@@ -117,7 +114,7 @@ fn open_mode(group: Option<u32>) -> u32 {
 fn open_directory(path: PathBuf, group: Option<u32>) -> io::Result<PathBuf> {
     if !path.exists() {
         let draft = path.with_extension("draft");
-        DirBuilder::new().recursive(true).mode(0o700).create(&draft)?;
+        make_directory(&draft, 0o700)?;
         chown(&draft, None, group)?;
         fs::set_permissions(&draft, Permissions::from_mode(open_mode(group)))?;
         fs::rename(&draft, &path)?;

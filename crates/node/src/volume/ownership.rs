@@ -9,7 +9,7 @@ use std::path::Path;
 use rustix::fs::{Mode, OFlags, open};
 
 use super::mounts::path_of;
-use super::unless_missing;
+use crate::disk::unless_missing;
 
 /// Each level holds two descriptors.
 const MAX_DEPTH: usize = 200;

@@ -11,7 +11,7 @@ use std::path::{Component, Path, PathBuf};
 
 use jiff::Timestamp;
 
-use super::unless_missing;
+use crate::disk::unless_missing;
 
 const CURRENT: &str = "..data";
 const NEXT: &str = "..data_tmp";

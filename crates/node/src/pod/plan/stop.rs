@@ -4,14 +4,13 @@ use coracle_api::pod::is_terminal;
 use jiff::Timestamp;
 
 use super::{Cleanup, Job, Planner, Step, Stopping};
+use crate::pod::LAST_GRACE;
 use crate::pod::action::Hook;
 use crate::pod::memory::Subject;
 use crate::pod::observed::{Run, Sandbox, State};
 use crate::pod::probe::ProbeKind;
 use crate::pod::situation::{Role, Situation, container, containers, seconds_after};
 
-/// The seconds that a container gets when its pod has none left to give.
-const LAST_GRACE: i64 = 2;
 /// The current run and, for `kubectl logs --previous`, the one before.
 const RUNS_KEPT: usize = 2;
 

@@ -26,14 +26,14 @@ fn because<E: Display>(reason: &'static str) -> impl Fn(E) -> Failure {
 }
 
 /// What a step works with.
-pub struct Hands<'a> {
+pub struct Steps<'a> {
     pub target: &'a Target,
     pub observed: &'a Observed,
     pub pod_ip: &'a str,
     pub memory: &'a mut Memory,
 }
 
-impl Hands<'_> {
+impl Steps<'_> {
     /// Whether the step succeeded.
     pub async fn take(mut self, step: &Step) -> bool {
         let outcome = match step {

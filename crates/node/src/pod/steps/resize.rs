@@ -5,7 +5,7 @@ use std::io;
 use coracle_api::pod::resources as amounts;
 use k8s_openapi::api::core::v1::{Container, PodSpec, ResourceRequirements};
 
-use super::{Failure, Hands, because};
+use super::{Failure, Steps, because};
 use crate::BoxError;
 use crate::pod::config::resources;
 use crate::pod::memory::asked;
@@ -20,7 +20,7 @@ fn needs_restart(container: &Container, granted: &ResourceRequirements) -> bool 
     restarting.map(|policy| &policy.resource_name).any(|name| of(granted, name) != of(&asked(container), name))
 }
 
-impl Hands<'_> {
+impl Steps<'_> {
     /// Sets the pod's own cgroup. Its limits are lifted while a container may be above them.
     pub(super) fn limit_pod(&self, spec: &PodSpec, resizing: bool) -> io::Result<()> {
         let Target { context, pod, .. } = self.target;

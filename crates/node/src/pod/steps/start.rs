@@ -6,7 +6,7 @@ use std::path::Path;
 use k8s_openapi::api::core::v1::{Container, PodSpec};
 use tokio::task::block_in_place;
 
-use super::{Failure, Hands, because};
+use super::{Failure, Steps, because};
 use crate::pod::config::environment::{self, Variables};
 use crate::pod::config::{Placed, Prepared, hosts_file, mounts, resources, wants_cluster_dns};
 use crate::pod::memory::{Image, Subject};
@@ -22,7 +22,7 @@ fn find<'a>(spec: &'a PodSpec, name: &str) -> Result<(Cow<'a, Container>, (Strin
     Ok((container, key))
 }
 
-impl Hands<'_> {
+impl Steps<'_> {
     fn sandbox_config(&self, attempt: u32) -> Result<cri::PodSandboxConfig, String> {
         let Target { context, pod, files, .. } = self.target;
         let cgroup = context.cgroups.parent(resources::class(pod), uid(pod));

@@ -11,19 +11,17 @@ use std::path::{Path, PathBuf};
 use coracle_api::quantity::Quantity;
 use coracle_client::Key;
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::authentication::v1::TokenRequest;
 use k8s_openapi::api::core::v1::{EmptyDirVolumeSource, ServiceAccountTokenProjection, Volume};
-use serde_json::json;
 use tokio::task::block_in_place;
 
-use super::{Failure, Hands};
+use super::{Failure, Steps};
 use crate::pod::config::payload::Projection;
 use crate::pod::config::{resources, security};
 use crate::pod::memory::{Mounted, STALE, Token};
 use crate::pod::worker::Target;
 use crate::pod::{sources, uid};
 use crate::volume::{host_path, ownership, projection};
-use crate::{BoxError, storage};
+use crate::{BoxError, storage, token};
 
 /// A token is renewed after four fifths of its life, within these bounds.
 const RENEWAL: (SignedDuration, SignedDuration) = (SignedDuration::from_mins(1), SignedDuration::from_hours(24));
@@ -32,7 +30,7 @@ pub fn failed_mount(volume: &str, why: impl Display) -> String {
     format!("MountVolume.SetUp failed for volume {volume:?} : {why}")
 }
 
-impl Hands<'_> {
+impl Steps<'_> {
     pub(super) async fn set_up(&mut self, name: &str) -> Result<(), Failure> {
         let outcome = self.prepare(name).await;
         outcome.map_err(|why| self.not_yet("FailedMount", failed_mount(name, why)))
@@ -121,18 +119,12 @@ impl Target {
         self.spec().volumes.iter().flatten().find(|volume| volume.name == name).ok_or("there is no such volume")
     }
 
-    /// The token is bound to the pod, and so stops working when that is gone.
     async fn request_token(&self, asked: &ServiceAccountTokenProjection) -> Result<Token, BoxError> {
         let (key, now) = (Key::of(&*self.pod), self.context.clock.now());
-        let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {
-            "audiences": Vec::from_iter(asked.audience.iter().filter(|audience| !audience.is_empty())),
-            "expirationSeconds": asked.expiration_seconds.unwrap_or(3600),
-            "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": key.name(), "uid": uid(&self.pod)},
-        }});
         let accounts = self.context.client.core_v1().service_accounts(key.namespace()).timeout(sources::PATIENCE);
-        let account = self.spec().service_account_name.as_deref().unwrap_or("default");
-        let answer = accounts.subresource::<TokenRequest>("token").create(account, &request).await?;
-        let status = answer.status.ok_or("the answer holds none")?;
+        let (audience, seconds) =
+            (asked.audience.as_deref().unwrap_or_default(), asked.expiration_seconds.or(Some(3600)));
+        let status = token::request(&accounts, &self.pod, audience, seconds).await?.ok_or("the answer holds none")?;
         Ok(Token { text: status.token, fresh: freshness(now, status.expiration_timestamp.0) })
     }
 

@@ -11,9 +11,8 @@ mod registry;
 mod source;
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder};
+use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,8 +30,8 @@ use self::publish::Publication;
 use self::registry::{Driver, Registry};
 pub use self::source::Source;
 use super::{Mounted, OwnNode};
-use crate::BoxError;
 use crate::turns::Turns;
+use crate::{BoxError, disk};
 
 /// Drivers' manifests mount the directories below this one, so it cannot move with the data directory.
 const KUBELET: &str = "/var/lib/kubelet";
@@ -53,8 +52,7 @@ pub struct Csi {
 }
 
 fn make_directory(path: &Path) -> Result<(), String> {
-    let made = DirBuilder::new().recursive(true).mode(0o750).create(path);
-    made.map_err(|error| format!("cannot make {}: {error}", path.display()))
+    disk::make_directory(path, 0o750).map_err(|error| format!("cannot make {}: {error}", path.display()))
 }
 
 /// Removes a mount point, and the directories that only it needed. The kernel refuses while something is mounted there.

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use coracle_api::storage;
 use coracle_client::{Key, Patch, ResourceExt};
-use k8s_openapi::api::authentication::v1::TokenRequest;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::storage::v1::{CSIDriver, CSIDriverSpec, VolumeAttachment};
 use serde_json::json;
@@ -16,8 +15,8 @@ use super::ledger::Entry;
 use super::messages::{self, Capabilities, CapacityRange, Empty, ExpandRequest, Map, PublishRequest, StageRequest};
 use super::registry::Driver;
 use super::{Csi, Source, announce, make_directory};
-use crate::BoxError;
 use crate::storage::Mounted;
+use crate::{BoxError, token};
 
 /// How long a mount waits for the server before it says what it is waiting for.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -200,16 +199,10 @@ impl<'a> Publication<'a> {
     async fn tokens(&self) -> Result<Option<(String, String)>, BoxError> {
         let pod = self.pod;
         let accounts = self.csi.client.core_v1().service_accounts(&pod.namespace().unwrap_or_default());
-        let account = pod.spec.as_ref().and_then(|spec| spec.service_account_name.as_deref()).unwrap_or("default");
         let mut tokens = BTreeMap::new();
         for wanted in self.settings.token_requests.iter().flatten() {
-            let request = json!({"spec": {
-                "audiences": Vec::from_iter(Some(&wanted.audience).filter(|audience| !audience.is_empty())),
-                "expirationSeconds": wanted.expiration_seconds,
-                "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": pod.name_any(), "uid": pod.uid()},
-            }});
-            let granted = accounts.subresource::<TokenRequest>("token").create(account, &request).await?;
-            tokens.insert(&wanted.audience, granted.status);
+            let granted = token::request(&accounts, pod, &wanted.audience, wanted.expiration_seconds).await?;
+            tokens.insert(&wanted.audience, granted);
         }
         Ok((!tokens.is_empty()).then(|| ("csi.storage.k8s.io/serviceAccount.tokens".into(), json!(tokens).to_string())))
     }

@@ -4,10 +4,10 @@ use coracle_api::storage;
 use coracle_client::{Key, ResourceExt};
 use k8s_openapi::api::core::v1::{CSIVolumeSource, PersistentVolume, Pod, SecretReference};
 use k8s_openapi::api::storage::v1::CSIDriverSpec;
-use ring::digest::{SHA256, digest};
 
 use super::KUBELET;
 use super::messages::{self, Choice, Empty, Map, MountVolume, VolumeCapability};
+use crate::digest::sha256;
 
 /// A volume of a CSI driver, whether a PersistentVolume or a pod itself describes it.
 #[derive(Debug, Default)]
@@ -30,7 +30,7 @@ pub struct Source {
 }
 
 fn hash(parts: &[&str]) -> String {
-    digest(&SHA256, parts.concat().as_bytes()).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    sha256(parts.concat().as_bytes())
 }
 
 fn text(field: &Option<String>) -> &str {

@@ -4,9 +4,9 @@
 
 mod plan;
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -24,6 +24,7 @@ use tokio::task::JoinSet;
 use self::plan::Fate;
 use super::OwnNode;
 use crate::BoxError;
+use crate::disk::make_directory;
 use crate::volume::remove_tree;
 
 /// Whose rights the provisioner needs.
@@ -89,8 +90,8 @@ fn unbound<K>(claims: &Informer<PersistentVolumeClaim>) -> impl Fn(&K) -> Vec<Ke
 }
 
 /// Any user of a container may write to it. Those of the host cannot get past `root`.
-fn make_directory(root: &Path, directory: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+fn make_volume(root: &Path, directory: &Path) -> io::Result<()> {
+    make_directory(directory, 0o700)?;
     fs::set_permissions(directory, Permissions::from_mode(0o777))?;
     // The volume that names it survives a power cut, and so must it.
     root.ancestors().take(2).try_for_each(|parent| File::open(parent)?.sync_all())
@@ -121,7 +122,7 @@ impl Provisioner {
         let (root, directory) = (self.root.clone(), plan::directory(claim, &self.root));
         let volume = from_value(plan::volume(claim, class, node, &directory))?;
         let path = directory.clone();
-        let made = tokio::task::spawn_blocking(move || make_directory(&root, &path)).await?;
+        let made = tokio::task::spawn_blocking(move || make_volume(&root, &path)).await?;
         made.map_err(|error| format!("cannot make {}: {error}", directory.display()))?;
         // Another node may have been faster.
         let give_up =

@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, 
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::{Value, json};
 
+use crate::disk::MAX_FILE_NAME;
 use crate::storage::is_in_reach;
 
 pub const NAME: &str = "coracle.dev/local";
@@ -16,12 +17,13 @@ pub const CLASS: &str = "coracle-local";
 pub const FINALIZER: &str = "coracle.dev/local";
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 const IS_DEFAULT: &str = "storageclass.kubernetes.io/is-default-class";
+const IS_DEFAULT_BETA: &str = "storageclass.beta.kubernetes.io/is-default-class";
 const HOSTNAME: &str = "kubernetes.io/hostname";
-const LONGEST_FILE_NAME: usize = 255;
 
 /// Our own class, which is the default unless one of `others` is.
 pub fn class<'a>(mut others: impl Iterator<Item = &'a StorageClass>) -> Value {
-    let is_default = !others.any(|other| other.annotations().get(IS_DEFAULT).is_some_and(|it| it == "true"));
+    let says = |other: &StorageClass, key| other.annotations().get(key).is_some_and(|it| it == "true");
+    let is_default = !others.any(|other| says(other, IS_DEFAULT) || says(other, IS_DEFAULT_BETA));
     json!({
         "metadata": {"name": CLASS, "annotations": {IS_DEFAULT: is_default.to_string()}},
         "provisioner": NAME,
@@ -65,7 +67,7 @@ pub fn volume_name(claim: &PersistentVolumeClaim) -> String {
 /// Named so that a person can tell whose it is.
 pub fn directory(claim: &PersistentVolumeClaim, root: &Path) -> PathBuf {
     let name = format!("{}_{}_{}", volume_name(claim), claim.namespace().unwrap_or_default(), claim.name_any());
-    root.join(&name[..name.floor_char_boundary(LONGEST_FILE_NAME)])
+    root.join(&name[..name.floor_char_boundary(MAX_FILE_NAME)])
 }
 
 pub fn volume(claim: &PersistentVolumeClaim, class: &StorageClass, node: &Node, directory: &Path) -> Value {
@@ -155,6 +157,8 @@ mod tests {
     #[test]
     fn our_class_does_not_take_the_place_of_another_default() {
         assert_eq!(class([own_class()].iter())["metadata"]["annotations"][IS_DEFAULT], "false");
+        let older = from_value(json!({"metadata": {"annotations": {IS_DEFAULT_BETA: "true"}}, "provisioner": "p"}));
+        assert_eq!(class([older.unwrap()].iter())["metadata"]["annotations"][IS_DEFAULT], "false");
     }
 
     #[test]
@@ -169,7 +173,7 @@ mod tests {
     fn only_a_released_volume_with_the_policy_and_its_own_directory_is_erased() {
         let (claim, root) = (claim(None), Path::new(ROOT));
         let own = directory(&claim, root);
-        assert_eq!(own.file_name().unwrap().len(), LONGEST_FILE_NAME);
+        assert_eq!(own.file_name().unwrap().len(), MAX_FILE_NAME);
         let fate = |path: &Path, phase: &str, policy: &str, is_deleting: bool| {
             let mut made = volume(&claim, &own_class(), &node("a"), path);
             (made["status"], made["spec"]["persistentVolumeReclaimPolicy"]) = (json!({"phase": phase}), json!(policy));
