@@ -17,6 +17,8 @@ const AT_ONCE: usize = 16;
 const PAGE: u32 = 500;
 const LOG_LINES: i64 = 8;
 const LOG_BYTES: usize = 256 << 10;
+/// Helm's records are large and compressed, and a token is known by its shape.
+const TELLING_SECRETS: &str = "type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token";
 
 pub struct Look<'a> {
     client: &'a Clientset,
@@ -93,34 +95,46 @@ impl<'a> Look<'a> {
 
     async fn read(&self, question: &Question) -> Result<Answer, Error> {
         let (kind, namespace, name) = match question {
-            Question::Get { kind, namespace, name } => (kind, namespace, Some(name)),
-            Question::List { kind, namespace } => (kind, namespace, None),
+            Question::Get { kind, namespace, name } => (&**kind, namespace, Some(name)),
+            Question::List { kind, namespace } => (&**kind, namespace, None),
+            Question::SecretValues { namespace } => ("Secret", namespace, None),
             Question::Log { namespace, pod, container, previous } => {
                 return self.limits.bound(self.log(namespace, pod, container, *previous)).await;
             }
         };
-        let Some(resource) = self.catalog.resources.iter().find(|it| kind_of(it) == *kind) else {
+        let Some(resource) = self.catalog.resources.iter().find(|it| kind_of(it) == kind) else {
             return Ok(Answer::default());
         };
         let client = self.client.dynamic(&resource.gvr, namespace);
+        let all = ListOptions::default();
         match name {
             Some(name) => {
                 let found = self.limits.bound(client.try_get(name)).await?;
                 Ok(found.map(|object| Answer::of_one(plain(object, resource))).unwrap_or_default())
             }
-            None if kind == "Secret" || kind == "ConfigMap" => self.list(client.metadata(), resource).await,
-            None => self.list(client, resource).await,
+            None if matches!(question, Question::SecretValues { .. }) => {
+                self.list(client, resource, all.fields(TELLING_SECRETS)).await.map(Answer::of_secrets)
+            }
+            None if kind == "Secret" || kind == "ConfigMap" => {
+                self.list(client.metadata(), resource, all).await.map(Answer::of)
+            }
+            None => self.list(client, resource, all).await.map(Answer::of),
         }
     }
 
-    async fn list<K: Object>(&self, client: ResourceClient<K>, resource: &ApiResource) -> Result<Answer, Error> {
-        let (mut objects, mut options) = (Vec::new(), ListOptions::default().limit(PAGE));
+    async fn list<K: Object>(
+        &self,
+        client: ResourceClient<K>,
+        resource: &ApiResource,
+        options: ListOptions,
+    ) -> Result<Vec<Value>, Error> {
+        let (mut objects, mut options) = (Vec::new(), options.limit(PAGE));
         loop {
             let page = self.limits.bound(client.list_page(&options)).await?;
             objects.extend(page.items.into_iter().map(|object| plain(object, resource)));
             match page.continue_token {
                 Some(token) => options = options.continue_from(token),
-                None => return Ok(Answer::of(objects)),
+                None => return Ok(objects),
             }
         }
     }
@@ -140,7 +154,7 @@ impl<'a> Look<'a> {
         let text = String::from_utf8_lossy(&bytes);
         // A kubelet says this with status 200 when the container has been cleared away.
         let text = if text.starts_with("unable to retrieve container logs for ") { "" } else { &text };
-        Ok(Answer::of_log(text.lines().filter(|line| !line.trim().is_empty()).map(Into::into).collect()))
+        Ok(Answer::of_texts(text.lines().filter(|line| !line.trim().is_empty()).map(Into::into).collect()))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Keeps the values of the Secrets that a pod uses out of what is quoted about it.
+//! Keeps the values of Secrets out of what is quoted: those of the namespace, and even parts of those that a pod uses.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -15,10 +15,13 @@ const HIDDEN: &str = "[secret]";
 const SHORT: usize = 4;
 /// A shorter piece of a value says nothing by itself.
 const PIECE: usize = 6;
+/// A shorter value of a Secret that the writer does not refer to is more likely there by chance.
+const TELLING: usize = 8;
 const IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// Empties a Secret's values, and returns the forms in which a program is likely to print them or their parts.
-pub fn take_values(secret: &mut Value) -> Vec<String> {
+/// Empties a Secret's values, and returns the forms in which a program is likely to print them. For one that
+/// `is_referred_to`, that includes short values and parts.
+pub fn take_values(secret: &mut Value, is_referred_to: bool) -> Vec<String> {
     let mut forms = Vec::new();
     for value in secret.get_mut("data").and_then(Value::as_object_mut).into_iter().flat_map(|it| it.values_mut()) {
         let encoded = value.take();
@@ -34,16 +37,15 @@ pub fn take_values(secret: &mut Value) -> Vec<String> {
         let is_gap = |it: char| it.is_whitespace() || "=:@/\"',;&".contains(it);
         let is_name = |it: &str| it.strip_suffix(['=', ':']).is_some_and(|it| it.chars().all(char::is_alphabetic));
         let pieces = whole.split_inclusive(is_gap).filter(|it| !is_name(it)).map(|it| it.trim_end_matches(is_gap));
-        forms.extend(pieces.filter(|piece| piece.len() >= PIECE).map(String::from));
+        forms.extend(pieces.filter(|piece| is_referred_to && piece.len() >= PIECE).map(String::from));
         forms.extend(whole.lines().map(str::trim).filter(|line| line.len() >= SHORT).map(String::from));
     }
-    forms.retain(|form| !form.is_empty());
+    forms.retain(|form| form.len() >= if is_referred_to { 1 } else { TELLING });
     forms.sort_unstable();
     forms.dedup();
     forms
 }
 
-#[derive(Default)]
 pub struct Veil<'a> {
     forms: Vec<&'a [String]>,
     /// A Secret whose values the containers may have, and which could not be read.
@@ -51,8 +53,14 @@ pub struct Veil<'a> {
 }
 
 impl<'a> Veil<'a> {
+    /// For what anyone wrote about an object.
+    pub fn around(view: &'a View, object: &Value) -> Self {
+        Self { forms: vec![view.secret_values(object.namespace())], unread: None }
+    }
+
+    /// For what a pod wrote, or its node about it.
     pub fn of(view: &'a View, pod: &'a Value) -> Self {
-        let mut veil = Self::default();
+        let mut veil = Self::around(view, pod);
         for reference in references::of(pod.at("spec")).into_iter().filter(|it| it.kind == "Secret") {
             match view.quietly(|| view.one("Secret", pod.namespace(), reference.name)) {
                 Ok(secret) if !secret.objects.is_empty() || reference.is_optional => veil.forms.push(&secret.texts),
@@ -76,12 +84,12 @@ impl<'a> Veil<'a> {
         self.objection().map_or_else(|| self.quote(text), |why| format!("({why})"))
     }
 
-    /// Quotes what a node wrote. Values are found before the text is cut, so that no half of one is left.
+    /// Quotes what a node or a controller wrote. Values are found before the text is cut, so that no half of one is left.
     pub fn quote(&self, text: &str) -> String {
         let shown = text.floor_char_boundary(4 * words::QUOTED);
         let mut hidden = vec![false; shown];
         let mut hide = |start: usize, length: usize| hidden[start.min(shown)..(start + length).min(shown)].fill(true);
-        for form in self.forms.iter().copied().flatten() {
+        for form in self.forms.iter().copied().flatten().filter(|form| form.len() <= text.len()) {
             for (start, _) in text[..text.floor_char_boundary(shown + form.len())].match_indices(&**form) {
                 let is_in_word = text[..start].ends_with(char::is_alphanumeric)
                     || text[start + form.len()..].starts_with(char::is_alphanumeric);

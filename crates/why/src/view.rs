@@ -16,6 +16,7 @@ pub enum Question {
     Get { kind: String, namespace: String, name: String },
     List { kind: String, namespace: String },
     Log { namespace: String, pod: String, container: String, previous: bool },
+    SecretValues { namespace: String },
 }
 
 #[derive(Clone, Debug)]
@@ -56,11 +57,15 @@ impl Answer {
 
     /// A Secret keeps its keys alone, so no judge can print a value by mistake.
     pub fn of_one(mut object: Value) -> Self {
-        let texts = if object.kind() == "Secret" { veil::take_values(&mut object) } else { Vec::new() };
+        let texts = if object.kind() == "Secret" { veil::take_values(&mut object, true) } else { Vec::new() };
         Self { texts, ..Self::of(vec![object]) }
     }
 
-    pub fn of_log(texts: Vec<String>) -> Self {
+    pub fn of_secrets(secrets: Vec<Value>) -> Self {
+        Self::of_texts(secrets.into_iter().flat_map(|mut it| veil::take_values(&mut it, false)).collect())
+    }
+
+    pub fn of_texts(texts: Vec<String>) -> Self {
         Self { texts, ..Self::default() }
     }
 
@@ -135,6 +140,7 @@ impl View {
             Question::Get { kind, namespace, name } => (format!("get {} {name:?}", unqualified(kind)), namespace),
             Question::List { kind, namespace } => (format!("list {}", words::plural(kind)), namespace),
             Question::Log { namespace, .. } => ("read the log (pods/log)".into(), namespace),
+            Question::SecretValues { namespace } => ("list secrets".into(), namespace),
         };
         let deed = if namespace.is_empty() { deed } else { format!("{deed} in namespace {namespace}") };
         let unseen = match failure {
@@ -189,7 +195,7 @@ impl View {
         };
         let (mut lists, mut forbidden, mut failed) = (Vec::new(), Vec::new(), Vec::new());
         for Served { kind, .. } in self.served.iter().filter(is_wanted) {
-            match self.quietly(|| self.list(kind, namespace)) {
+            match self.quietly(|| self.ask(Question::List { kind: kind.clone(), namespace: namespace.into() })) {
                 Ok(list) => lists.push(list),
                 Err(unseen) if unseen.is_forbidden => forbidden.push(words::plural(kind)),
                 Err(_) => failed.push(words::plural(kind)),
@@ -206,7 +212,9 @@ impl View {
     /// The events about an object, the latest first. They expire, so none proves nothing.
     pub fn events(&self, object: &Value) -> Vec<&Value> {
         let namespace = if object.namespace().is_empty() { "default" } else { object.namespace() };
-        let mut events = self.list("Event", namespace).map(|all| all.under(object.uid())).unwrap_or_default();
+        // A node knows its static pods by uids of its own.
+        let uid = object.annotation("kubernetes.io/config.mirror").unwrap_or(object.uid());
+        let mut events = self.list("Event", namespace).map(|all| all.under(uid)).unwrap_or_default();
         events.sort_by_cached_key(|event| happened(event));
         events.reverse();
         events
@@ -220,6 +228,12 @@ impl View {
     pub fn log(&self, pod: &Value, container: &str, previous: bool) -> Result<&[String], Unseen> {
         let (namespace, pod) = (pod.namespace().into(), pod.name().into());
         Ok(&self.ask(Question::Log { namespace, pod, container: container.into(), previous })?.texts)
+    }
+
+    /// What would give away the Secrets of one namespace, if they can be listed.
+    pub fn secret_values(&self, namespace: &str) -> &[String] {
+        let ask = || self.ask(Question::SecretValues { namespace: namespace.into() }).ok();
+        (!namespace.is_empty()).then(|| self.quietly(ask)).flatten().map_or(&[], |answer| &answer.texts)
     }
 
     /// Seconds since then, or 0 if that is not known.

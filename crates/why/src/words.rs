@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::fields::unqualified;
 
 /// The most characters of one message or line that are quoted.
-pub const QUOTED: usize = 500;
+pub const QUOTED: usize = 800;
 const LISTED: usize = 5;
 
 /// A text from the cluster as part of a sentence: on one line, short, and without its own full stop.
@@ -19,7 +19,10 @@ pub fn quote(text: &str) -> String {
 pub fn harmless(text: &str) -> String {
     let mut shown = String::new();
     for letter in text.chars() {
-        if letter.is_ascii_graphic() || letter.is_alphanumeric() {
+        // Hangul's fillers count as letters, and are drawn as nothing.
+        if matches!(letter, '\u{115f}' | '\u{1160}' | '\u{3164}' | '\u{ffa0}') {
+            shown.extend(letter.escape_unicode());
+        } else if letter.is_ascii_graphic() || letter.is_alphanumeric() {
             shown.push(letter);
         } else {
             shown.extend(letter.escape_debug());

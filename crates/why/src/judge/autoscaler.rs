@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Case, describe};
+use super::Case;
 use crate::fields::{Fields, containers};
 use crate::finding::{Cause, Finding};
 use crate::words;
@@ -28,7 +28,7 @@ pub fn judge(case: &Case, scaler: &Value) -> Finding {
     };
 
     let halt = scaler.condition("AbleToScale", "False").or(scaler.condition("ScalingActive", "False"));
-    let mut finding = finding.noting(halt.map(describe));
+    let mut finding = finding.noting(halt.map(|it| case.describe(scaler, it)));
     if scaler.condition("ScalingActive", "True").is_none() {
         let metrics = scaler.items("spec.metrics");
         // A LimitRange gives pods the requests that their template lacks.
@@ -49,7 +49,7 @@ pub fn judge(case: &Case, scaler: &Value) -> Finding {
             finding.because(Cause::broken("ScaledToZero", sentence, "Scale the target to 1 or more."))
         }
         (Some(halt), _) => {
-            let sentence = format!("The autoscaler cannot scale: {}.", words::quote(halt.text("message")));
+            let sentence = format!("The autoscaler cannot scale: {}.", case.quote(scaler, halt.text("message")));
             let is_overdue =
                 halt["type"] == "AbleToScale" || case.since(halt.time("lastTransitionTime")) >= FIRST_METRICS;
             let advice = "If that lasts, check the target, the metric's name and the server that is to provide it.";

@@ -4,8 +4,8 @@ use coracle_api::storage::{self, NO_PROVISIONER, SELECTED_NODE};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use serde_json::Value;
 
-use super::{BREADTH, Case, describe, pods};
-use crate::fields::{Fields, has_ended, typed};
+use super::{BREADTH, Case, pods};
+use crate::fields::{Fields, happened, has_ended, typed};
 use crate::finding::{Cause, Finding};
 use crate::words;
 
@@ -18,9 +18,9 @@ pub fn judge(case: &Case, claim: &Value) -> Finding {
             let finding = Finding::of(claim, format!("bound to {volume}"));
             let (errors, others): (Vec<_>, Vec<_>) =
                 claim.items("status.conditions").iter().partition(|it| it.text("type").ends_with("Error"));
-            let finding = finding.noting(others.into_iter().map(describe));
+            let finding = finding.noting(others.into_iter().map(|it| case.describe(claim, it)));
             let Some(error) = errors.first() else { return finding };
-            let sentence = format!("The claim's volume cannot be changed: {}.", describe(error));
+            let sentence = format!("The claim's volume cannot be changed: {}.", case.describe(claim, error));
             finding.because(Cause::broken("ResizeFailed", sentence, "Check the storage driver, or ask for less."))
         }
         "Lost" => {
@@ -61,6 +61,17 @@ fn pending(case: &Case, claim: &Value, finding: Finding) -> Finding {
     let name = storage::claim_class(&wanted).unwrap_or_default();
     let class = (!name.is_empty()).then(|| case.need(&who, CLASS, "", name));
     let found = class.as_ref().and_then(|class| class.as_ref().ok()).copied().unwrap_or(&Value::Null);
+    // A complaint from before the class was made is about its absence.
+    let failure = || case.event(claim, &["ProvisioningFailed"]).filter(|it| happened(it) >= found.created());
+    let failed = |event: &Value| {
+        let sentence = format!("{who} cannot be provisioned: {}.", case.quote(claim, event.text("message")));
+        Cause::broken("ProvisioningFailed", sentence, "Mend what this names, in the claim or its class.")
+    };
+    if let Some(Err(unread)) = &class
+        && !unread.is_broken()
+    {
+        return Finding { cause: failure().map(failed), ..finding }.with([(**unread).clone()]);
+    }
     let provisioner = found["provisioner"].as_str().filter(|it| *it != NO_PROVISIONER);
     let is_unplaced = found["volumeBindingMode"] == "WaitForFirstConsumer" && claim.annotation(SELECTED_NODE).is_none();
     if provisioner.is_none() {
@@ -89,6 +100,14 @@ fn pending(case: &Case, claim: &Value, finding: Finding) -> Finding {
     if is_unplaced {
         let mut waiting = users(case.any("Pod", claim.namespace()), claim);
         waiting.retain(|pod| !has_ended(pod));
+        if let Some(pod) = waiting.iter().find(|pod| pod.has("spec.nodeName")) {
+            let sentence = format!(
+                "{who} is bound only by the scheduler (WaitForFirstConsumer), which {} passes by with its nodeName.",
+                pod.title()
+            );
+            let advice = "Give the pod a nodeSelector for kubernetes.io/hostname in place of nodeName.";
+            return finding.because(Cause::broken("SchedulerSkipped", sentence, advice));
+        }
         if waiting.iter().any(|pod| case.is_above(pod)) {
             return finding;
         }
@@ -97,16 +116,9 @@ fn pending(case: &Case, claim: &Value, finding: Finding) -> Finding {
     }
 
     let provisioner = provisioner.unwrap_or_default();
-    let event = case.event(claim, &["ProvisioningFailed"]);
     let finding = finding.with([Finding::of(found, format!("provisioner {provisioner}"))]);
-    if let Some(event) = event {
-        let sentence =
-            format!("{who} cannot be provisioned by {provisioner}: {}.", words::quote(event.text("message")));
-        return finding.because(Cause::broken(
-            "ProvisioningFailed",
-            sentence,
-            "Mend what this names, in the claim or its class.",
-        ));
+    if let Some(event) = failure() {
+        return finding.because(failed(event));
     }
     let asked = case.event(claim, &["ExternalProvisioning"]).and_then(|event| event.time("firstTimestamp"));
     let is_at_work = case.event(claim, &["Provisioning"]).is_some();

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Case, references};
-use crate::fields::{Fields, happened};
+use crate::fields::{Fields, happened, has_ended};
 use crate::finding::{Cause, Finding};
 use crate::veil::Veil;
 use crate::words;
@@ -30,11 +30,13 @@ impl Container<'_> {
     /// `None` if it is well, or if it waits for something that is not its own.
     pub fn judge(&self) -> Option<Finding> {
         let (state, last) = (self.status.at("state"), self.status.at("lastState.terminated"));
+        if self.is_sidecar() && self.is_work_over() {
+            return None;
+        }
         if state.has("terminated") {
             let is_done = state.number("terminated.exitCode") == 0 && !self.must_keep_running();
-            // A pod that has ended stops its sidecars, and gives up on the containers that never started.
-            let is_collateral = self.pod.text("status.phase") == "Failed"
-                && (self.is_sidecar() || state.text("terminated.reason") == "ContainerStatusUnknown");
+            // A pod that has ended gives up on the containers that never started.
+            let is_collateral = has_ended(self.pod) && state.text("terminated.reason") == "ContainerStatusUnknown";
             return (!is_done && !is_collateral).then(|| self.ended(state.at("terminated"), false));
         }
         if state.has("running") {
@@ -66,6 +68,13 @@ impl Container<'_> {
 
     fn is_sidecar(&self) -> bool {
         self.is_init() && self.spec["restartPolicy"] == "Always"
+    }
+
+    /// Whether the pod stops its sidecars. Its phase follows only once they have ended.
+    fn is_work_over(&self) -> bool {
+        let statuses = self.pod.items("status.containerStatuses");
+        let have_all_ended = !statuses.is_empty() && statuses.iter().all(|it| it.has("state.terminated"));
+        has_ended(self.pod) || have_all_ended && self.pod.text("spec.restartPolicy") != "Always"
     }
 
     fn must_keep_running(&self) -> bool {

@@ -2,10 +2,11 @@
 
 use serde_json::Value;
 
-use super::{BREADTH, Case, claim, describe, namespace, other, pod};
+use super::{BREADTH, Case, claim, namespace, other, pod};
 use crate::fields::{Fields, container_statuses, qualified};
 use crate::finding::{Cause, Finding};
 use crate::veil::Veil;
+use crate::view::Unseen;
 use crate::words;
 
 /// The seconds that a controller gets to do its part.
@@ -52,54 +53,60 @@ fn stopping(case: &Case, pod: &Value, overdue: i64, finding: Finding) -> Finding
     finding
 }
 
-fn finalizer(case: &Case, object: &Value, name: &str, overdue: i64) -> Finding {
-    let (finding, title) = (Finding::new(format!("finalizer {name}"), "not yet removed"), object.title());
-    let holders = match name {
-        "kubernetes.io/pvc-protection" => match case.list("Pod", object.namespace()) {
-            Ok(pods) => {
-                let mut users = claim::users(&pods.objects, object);
-                users.retain(|pod| pod.has("spec.nodeName"));
-                users
-            }
-            Err(unseen) => return finding.because(unseen),
-        },
-        "kubernetes.io/pv-protection" => {
-            let holder = object.at("spec.claimRef");
-            let found =
-                holder["name"].as_str().map(|name| case.get("PersistentVolumeClaim", holder.text("namespace"), name));
-            Vec::from_iter(found.and_then(Result::ok).flatten())
+/// The objects for whose sake one of the cluster's own finalizers stays.
+fn holders<'a>(case: &'a Case, object: &Value, finalizer: &str) -> Result<Vec<&'a Value>, Unseen> {
+    let bound = object.at("spec.claimRef");
+    Ok(match finalizer {
+        "kubernetes.io/pvc-protection" => {
+            let users = claim::users(&case.list("Pod", object.namespace())?.objects, object);
+            users.into_iter().filter(|pod| pod.has("spec.nodeName")).collect()
+        }
+        "kubernetes.io/pv-protection" if bound.has("uid") => {
+            let claim = case.get("PersistentVolumeClaim", bound.text("namespace"), bound.text("name"))?;
+            claim.into_iter().filter(|claim| bound["uid"] == claim.uid()).collect()
         }
         "foregroundDeletion" => {
             let blocks = |it: &Value| it["uid"] == object.uid() && it.is("blockOwnerDeletion");
-            let mut owned = other::owned(case, object);
-            owned.retain(|it| it.items("metadata.ownerReferences").iter().any(blocks));
-            owned
+            let owned = other::owned(case, object).into_iter();
+            owned.filter(|it| it.items("metadata.ownerReferences").iter().any(blocks)).collect()
         }
         "customresourcecleanup.apiextensions.k8s.io" => {
             let kind = qualified(object.text("spec.names.kind"), object.text("spec.group"));
-            case.list(&kind, "").map(|all| all.objects.iter().collect()).unwrap_or_default()
+            case.list(&kind, "")?.objects.iter().collect()
         }
         _ => Vec::new(),
+    })
+}
+
+fn finalizer(case: &Case, object: &Value, name: &str, overdue: i64) -> Finding {
+    let (finding, title) = (Finding::new(format!("finalizer {name}"), "not yet removed"), object.title());
+    let holders = match holders(case, object, name) {
+        Ok(holders) => holders,
+        Err(unseen) => return finding.because(unseen),
+    };
+    let awaits = |holders: &[&Value]| {
+        let what = format!("the deletion of {}", words::some(holders.iter().map(|it| it.title())));
+        case.waits(object, object.time("metadata.deletionTimestamp"), &what)
     };
     let (leaving, staying): (Vec<_>, Vec<_>) = holders.into_iter().partition(|it| it.is_deleting());
     if let Some(first) = staying.first() {
         let names = words::some(staying.iter().map(|it| it.title()));
         let finding = finding.with([Finding { alike: staying.len() - 1, ..Finding::of(first, "still there") }]);
         if !name.ends_with("-protection") {
-            return finding.because(case.waits(
-                object,
-                object.time("metadata.deletionTimestamp"),
-                &format!("the deletion of {names}"),
-            ));
+            return finding.because(awaits(&staying));
         }
         let sentence = format!("The deletion of {title} is held by the finalizer {name}, as it is in use by {names}.");
         let advice = format!("Delete what uses it, or scale its owner down: kubectl delete {}", first.arguments());
         return finding.because(Cause::broken("InUse", sentence, advice));
     }
     let is_cycle = leaving.iter().any(|it| case.is_above(it));
-    let finding = finding.with(case.unhealthy(leaving));
+    let finding = finding.with(case.unhealthy(leaving.clone()));
     if !finding.is_healthy() {
         return finding;
+    }
+    // They have been explained on another branch.
+    if !leaving.is_empty() && !is_cycle {
+        return finding.because(awaits(&leaving).once(false));
     }
 
     let sentence = match is_cycle {
@@ -117,6 +124,6 @@ fn finalizer(case: &Case, object: &Value, name: &str, overdue: i64) -> Finding {
         format!("Check the controller that owns the finalizer. If it is gone for good, skip its clean-up: {removal}");
     let complaints = object.items("status.conditions").iter().filter(|it| object.is_custom() && other::is_bad(it));
     finding
-        .noting(complaints.take(BREADTH).map(describe))
+        .noting(complaints.take(BREADTH).map(|it| case.describe(object, it)))
         .because(Cause::broken("Finalizer", sentence, advice).once(overdue >= GRACE))
 }

@@ -3,12 +3,23 @@
 use serde_json::Value;
 
 use super::replica_set::tally;
-use super::{BREADTH, Case, describe, pods, refusal};
-use crate::fields::Fields;
+use super::{BREADTH, Case, pods, refusal};
+use crate::fields::{Fields, has_ended};
 use crate::finding::{Cause, Finding};
 
 fn revision(set: &Value) -> i64 {
     set.annotation("deployment.kubernetes.io/revision").and_then(|it| it.parse().ok()).unwrap_or_default()
+}
+
+/// Adds what is certainly wrong, for whoever may not list ReplicaSets.
+fn without_sets(case: &Case, deployment: &Value, finding: Finding) -> Finding {
+    let refused = deployment.condition("ReplicaFailure", "True");
+    let refused =
+        refused.map(|it| refusal::explain(case, deployment, deployment.at("spec.template.spec"), it.text("message")));
+    let labels = deployment.map("spec.template.metadata.labels");
+    let mut own = case.list("Pod", deployment.namespace()).map(|all| all.labelled(&labels)).unwrap_or_default();
+    own.retain(|pod| pod.name().starts_with(deployment.name()) && !has_ended(pod) && !pod.is_deleting());
+    finding.with(refused.into_iter().chain(pods::judge(case, own)).filter(Finding::is_broken))
 }
 
 pub fn judge(case: &Case, deployment: &Value) -> Finding {
@@ -20,7 +31,7 @@ pub fn judge(case: &Case, deployment: &Value) -> Finding {
         finding.state += &format!(", {updated} up to date");
     }
     let stall = deployment.condition("Progressing", "False").filter(|_| !is_met);
-    finding.notes.extend(stall.map(describe));
+    finding.notes.extend(stall.map(|it| case.describe(deployment, it)));
     if deployment.is("spec.paused") && updated < wanted.max(status.number("replicas")) {
         let advice = format!("Resume it: kubectl rollout resume {}", deployment.arguments());
         let sentence = "The Deployment is paused, so its template is not rolled out.";
@@ -37,7 +48,7 @@ pub fn judge(case: &Case, deployment: &Value) -> Finding {
     let mut sets = match case.list("ReplicaSet.apps", deployment.namespace()) {
         Ok(sets) => sets.owned_by(deployment),
         Err(_) if is_met => return finding,
-        Err(unseen) => return finding.or_because(|| unseen.into()),
+        Err(unseen) => return without_sets(case, deployment, finding).or_because(|| unseen.into()),
     };
     sets.sort_by_key(|set| revision(set));
     let Some(newest) = sets.pop() else { return finding.or_because(|| case.lags(deployment)) };

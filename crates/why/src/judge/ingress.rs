@@ -40,7 +40,7 @@ pub fn judge(case: &Case, ingress: &Value) -> Finding {
 
     // Nothing takes a warning back once it is mended, so beside an address it is only a note.
     let warning = case.events(ingress).into_iter().find(|event| event["type"] == "Warning");
-    let warning = warning.map(|it| words::quote(&format!("{}: {}", it.text("reason"), it.text("message"))));
+    let warning = warning.map(|it| case.quote(ingress, &format!("{}: {}", it.text("reason"), it.text("message"))));
     match warning {
         _ if !points.is_empty() => {
             finding.noting(warning.map(|warning| format!("its controller has warned: {warning}")))

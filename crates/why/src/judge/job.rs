@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Case, describe, pods, refusal};
+use super::{Case, pods, refusal};
 use crate::fields::{Fields, has_ended};
 use crate::finding::{Cause, Finding};
 use crate::words;
@@ -40,8 +40,8 @@ pub fn judge(case: &Case, job: &Value) -> Finding {
     }
     let left = job.number_or("spec.completions", if succeeded > 0 { 0 } else { parallelism }) - succeeded;
     let (is_idle, is_short) = (live.is_empty(), (live.len() as i64) < left.min(parallelism));
-    // One failure is what retries are for. Several with no success are a pattern, whatever the next try does so far.
-    let is_failing = succeeded == 0 && (failures > 1 || is_idle);
+    // One failure is what retries are for. More failures than successes are a pattern, whatever the next try does so far.
+    let is_failing = failures > succeeded + 1 || is_idle && failures >= succeeded;
     let finding = finding.with(pods::judge(case, if is_failing { [live, ended].concat() } else { live }));
     let is_refused = is_short && (is_idle || case.event(job, &["FailedCreate"]).is_some());
     if is_refused { refusal::shortfall(case, job, finding) } else { finding }
@@ -53,15 +53,20 @@ fn failed(case: &Case, job: &Value, failure: &Value, ended: Vec<&Value>) -> Find
         let seconds = job.number("spec.activeDeadlineSeconds");
         let sentence = format!("The Job did not finish within its activeDeadlineSeconds, {seconds}s.");
         let advice = "Raise the deadline or find what is slow, and create the Job again.";
-        return finding.because(Cause::broken("DeadlineExceeded", sentence, advice)).with(pods::judge(case, ended));
+        // The deadline takes away the pods that never started, and their reasons with them.
+        let spec = job.at("spec.template.spec");
+        let foreseen = if ended.is_empty() { refusal::foresee(case, job.namespace(), spec) } else { Vec::new() };
+        let finding = finding.with(foreseen).with(refusal::latest(case, job)).with(pods::judge(case, ended));
+        return finding.because(Cause::broken("DeadlineExceeded", sentence, advice));
     }
     let tries = words::count(job.number("status.failed"), "failed pod");
-    let note = format!(
-        "gave up after {tries}, with backoffLimit {}: create it again once mended",
-        job.number("spec.backoffLimit")
-    );
+    let rule = match failure.text("reason") {
+        "BackoffLimitExceeded" => format!("with backoffLimit {}", job.number("spec.backoffLimit")),
+        _ => format!("as {}", case.describe(job, failure)),
+    };
+    let note = format!("gave up after {tries}, {rule}: create it again once mended");
     finding.noting([note]).with(pods::judge(case, ended)).or_because(|| {
-        let sentence = format!("The Job gave up, and no pod is left to say why: {}.", describe(failure));
+        let sentence = format!("The Job gave up, and no pod is left to say why: {}.", case.describe(job, failure));
         Cause::broken(
             "JobFailed",
             sentence,

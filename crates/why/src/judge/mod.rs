@@ -35,6 +35,7 @@ use serde_json::Value;
 use crate::fields::{Fields, unqualified};
 use crate::finding::{Cause, Finding};
 use crate::report::{Body, Report};
+use crate::veil::Veil;
 use crate::view::View;
 use crate::words;
 
@@ -131,10 +132,25 @@ impl<'a> Case<'a> {
 
     /// The unhealthy among objects of any kinds, with those that have the same cause as one.
     fn unhealthy(&self, objects: Vec<&Value>) -> Vec<Finding> {
-        let (pods, others): (Vec<_>, Vec<_>) = objects.into_iter().partition(|it| it.kind() == "Pod");
+        let (mut pods, others): (Vec<_>, Vec<_>) = objects.into_iter().partition(|it| it.kind() == "Pod");
         let is_new = |it: &&Value| self.followed.borrow_mut().insert(it.uid().into());
-        let others = others.into_iter().filter(is_new).map(|it| self.judge(it));
-        pods::condense(others.chain(pods::judge(self, pods)).collect())
+        let mut findings = Vec::from_iter(others.into_iter().filter(is_new).map(|it| self.judge(it)));
+        pods.retain(is_new);
+        findings.extend(pods::judge(self, pods));
+        pods::condense(findings)
+    }
+
+    /// What a controller or a webhook wrote about the object, as part of a sentence.
+    fn quote(&self, object: &Value, text: &str) -> String {
+        Veil::around(self, object).quote(text)
+    }
+
+    /// `Ready is False (Reason): message`
+    fn describe(&self, object: &Value, condition: &Value) -> String {
+        let mut text = format!("{} is {}", condition.text("type"), condition.text("status"));
+        text.extend(condition["reason"].as_str().filter(|it| !it.is_empty()).map(|reason| format!(" ({reason})")));
+        text.extend(condition["message"].as_str().filter(|it| !it.is_empty()).map(|message| format!(": {message}")));
+        self.quote(object, &text)
     }
 
     /// The object that `user` refers to, or else the finding that it is missing or cannot be read.
@@ -184,12 +200,4 @@ impl<'a> Case<'a> {
             (false, _) => format!("The {kind} waits for its pods to stay ready for minReadySeconds, {seconds}s."),
         })
     }
-}
-
-/// `Ready is False (Reason): message`
-fn describe(condition: &Value) -> String {
-    let mut text = format!("{} is {}", condition.text("type"), condition.text("status"));
-    text.extend(condition["reason"].as_str().filter(|it| !it.is_empty()).map(|reason| format!(" ({reason})")));
-    text.extend(condition["message"].as_str().filter(|it| !it.is_empty()).map(|message| format!(": {message}")));
-    words::quote(&text)
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{Case, DEPTH, JUDGES, absence, describe, pods};
+use super::{Case, DEPTH, JUDGES, absence, pods};
 use crate::fields::Fields;
 use crate::finding::{Cause, Finding};
 use crate::report::Body;
@@ -28,12 +28,15 @@ pub fn survey(view: &View, name: &str) -> Body {
     let mut all = Vec::from_iter(all.filter(|it| rank(it).is_some() || it.is_custom() || it.is_deleting()));
     let by_uid = HashMap::<_, _>::from_iter(all.iter().map(|it| (it.uid(), *it)));
     let owner = |it: &Value| {
-        it.items("metadata.ownerReferences").iter().find_map(|owner| by_uid.get(owner.text("uid")).copied())
+        let owners = it.items("metadata.ownerReferences").iter().filter_map(|owner| by_uid.get(owner.text("uid")));
+        owners.copied().find(|owner| answers_for(owner, it))
     };
     // No owner answers for what has no top within reach, as in a cycle.
     let has_top =
         |it: &Value| (1..DEPTH).contains(&std::iter::successors(owner(it), |it| owner(it)).take(DEPTH).count());
-    let is_left_behind = |it: &Value| view.since(it.time("metadata.deletionTimestamp")) > 0;
+    let waits = |owner: &Value| owner.items("metadata.finalizers").iter().any(|it| it == "foregroundDeletion");
+    let is_left_behind =
+        |it: &Value| view.since(it.time("metadata.deletionTimestamp")) > 0 && !owner(it).is_some_and(waits);
     all.retain(|it| !has_top(it) || is_left_behind(it));
     all.sort_by_cached_key(|it| rank(it).unwrap_or(JUDGES.len()));
 
@@ -47,6 +50,17 @@ pub fn survey(view: &View, name: &str) -> Body {
     Body::Namespace { name: name.into(), unhealthy, is_complete }
 }
 
+/// Whether the owner's judge looks at this dependent.
+fn answers_for(owner: &Value, dependent: &Value) -> bool {
+    let kept = match &*owner.kind() {
+        "Deployment.apps" => "ReplicaSet.apps",
+        "CronJob.batch" => "Job.batch",
+        "ReplicaSet.apps" | "ReplicationController" | "StatefulSet.apps" | "DaemonSet.apps" | "Job.batch" => "Pod",
+        _ => return owner.is_custom(),
+    };
+    dependent.kind() == kept
+}
+
 /// Adds what a namespace that is being deleted still waits for.
 pub fn emptying(case: &Case, namespace: &Value, finding: Finding) -> Finding {
     let lists = case.everything(namespace.name());
@@ -54,12 +68,18 @@ pub fn emptying(case: &Case, namespace: &Value, finding: Finding) -> Finding {
         lists.iter().flat_map(|list| &list.objects).partition(|it| it.is_deleting());
     let finding = finding.with(case.unhealthy(leaving));
     let mut conditions = namespace.items("status.conditions").iter().filter(|it| it["status"] == "True");
-    if let Some(failure) = conditions.clone().find(|it| it.text("type").ends_with("Failure")) {
+    // Upstream also counts it as a failure that pods are slow to stop, which the pods explain better.
+    let is_explained = |it: &Value| it.text("message").contains("items still remain") && !finding.is_healthy();
+    if let Some(failure) = conditions.clone().find(|it| it.text("type").ends_with("Failure") && !is_explained(it)) {
         let sentence = format!("The namespace cannot be emptied: {}.", words::quote(failure.text("message")));
-        let advice = match failure["type"] == "NamespaceDeletionDiscoveryFailure" {
-            true => "Mend or delete the APIService that is not available: kubectl get apiservices",
-            false => "Mend what refuses the deletion, such as a webhook.",
+        let (advice, services) = match failure["type"] == "NamespaceDeletionDiscoveryFailure" {
+            true => (
+                "Mend or delete the APIService that is not available: kubectl get apiservices",
+                case.any("APIService.apiregistration.k8s.io", ""),
+            ),
+            false => ("Mend what refuses the deletion, such as a webhook.", &[][..]),
         };
+        let finding = finding.with(case.unhealthy(services.iter().collect()));
         return finding.because(Cause::broken("CannotEmpty", sentence, advice));
     }
     if !finding.is_healthy() {
@@ -67,7 +87,8 @@ pub fn emptying(case: &Case, namespace: &Value, finding: Finding) -> Finding {
     }
     // Whoever may not list the contents still has the controller's word.
     if let Some(held) = conditions.find(|it| it["type"] == "NamespaceFinalizersRemaining") {
-        let sentence = format!("The namespace is held by finalizers of objects in it: {}.", describe(held));
+        let sentence =
+            format!("The namespace is held by finalizers of objects in it: {}.", case.describe(namespace, held));
         return finding.because(Cause::broken(
             "Finalizer",
             sentence,

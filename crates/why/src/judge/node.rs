@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Case, describe};
+use super::Case;
 use crate::fields::{Fields, is_ready};
 use crate::finding::{Cause, Finding};
 use crate::words;
@@ -15,7 +15,7 @@ const TROUBLES: [(&str, &str, &str); 4] = [
 ];
 
 pub fn judge(case: &Case, node: &Value) -> Finding {
-    let name = node.name();
+    let (name, describe) = (node.name(), |condition: &Value| case.describe(node, condition));
     let mut finding = Finding::of(node, if is_ready(node) { "ready" } else { "NotReady" });
     let mut causes = Vec::new();
     if let Some(condition) = node.condition("Ready", "False") {

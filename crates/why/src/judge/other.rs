@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{BREADTH, Case, describe, job};
+use super::{BREADTH, Case, job};
 use crate::fields::{Fields, has_ended, is_ready};
 use crate::finding::{Cause, Finding};
 use crate::words;
@@ -58,10 +58,13 @@ pub fn owned<'a>(case: &'a Case, owner: &Value) -> Vec<&'a Value> {
 }
 
 pub fn judge(case: &Case, object: &Value) -> Finding {
-    let conditions = object.items("status.conditions");
+    // A route of the Gateway API has its conditions once for each parent.
+    let of_parents = object.items("status.parents").iter().flat_map(|parent| parent.items("conditions"));
+    let conditions = Vec::from_iter(object.items("status.conditions").iter().chain(of_parents));
     let phase = object.at("status.phase").as_str().or(object.at("status.state").as_str()).unwrap_or_default();
     // `Ready` sums up the other good ones.
-    let bad = Vec::from_iter(conditions.iter().filter(|it| is_bad(it) && (!is_ready(object) || ends_in(it, &BAD))));
+    let bad =
+        Vec::from_iter(conditions.iter().copied().filter(|it| is_bad(it) && (!is_ready(object) || ends_in(it, &BAD))));
     let state = match bad.first() {
         Some(condition) => format!("{} is {}", condition.text("type"), condition.text("status")),
         None if is_ready(object) => "ready".into(),
@@ -70,7 +73,10 @@ pub fn judge(case: &Case, object: &Value) -> Finding {
         None if object.is_custom() => "exists, and has no conditions to judge it by".into(),
         None => "exists".into(),
     };
-    let mut finding = Finding::of(object, state).noting(bad.iter().take(BREADTH).map(|it| describe(it)));
+    let mut finding = Finding::of(object, state).noting(bad.iter().take(BREADTH).map(|it| case.describe(object, it)));
+    if object.kind() == "Namespace" {
+        finding.notes.push(format!("for what is in it: coracle why -n {}", object.name()));
+    }
     if object.is_custom() || !object.namespace().is_empty() {
         let mut dependents = owned(case, object);
         // What failed once is history to an owner that is ready now.
@@ -96,10 +102,11 @@ pub fn judge(case: &Case, object: &Value) -> Finding {
     let is_settled = |it: &Value| it["status"] != "Unknown" && !UNDER_WAY.contains(&it.text("reason"));
     // A particular condition says more than the one that sums it up.
     if let Some(condition) = bad.iter().min_by_key(|it| (!is_settled(it), !it.has("message"), it["type"] == "Ready")) {
-        finding.because(reports(describe(condition)).once(is_settled(condition)))
+        finding.because(reports(case.describe(object, condition)).once(is_settled(condition)))
     } else if !is_ready(object) && (BAD.iter().any(|it| it.eq_ignore_ascii_case(phase)) || UNDER_WAY.contains(&phase)) {
         let message = object.at("status.message").as_str().map(|it| format!(": {it}")).unwrap_or_default();
-        finding.because(reports(words::quote(&format!("it is {phase}{message}"))).once(!UNDER_WAY.contains(&phase)))
+        finding
+            .because(reports(case.quote(object, &format!("it is {phase}{message}"))).once(!UNDER_WAY.contains(&phase)))
     } else if object.at("status.observedGeneration").is_number() && object.is_unobserved() {
         finding.or_because(|| case.waits(object, None, "its controller to act on its latest change"))
     } else {

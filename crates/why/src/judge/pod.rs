@@ -28,7 +28,7 @@ pub fn judge(case: &Case, pod: &Value) -> Finding {
     let each = containers(pod.at("spec")).filter_map(|spec| Some(Container { case, pod, spec, status: status(spec)? }));
     let faults = each.filter_map(|container| container.judge());
     if phase == "Failed" {
-        return failed(pod, &Veil::of(case, pod), faults);
+        return failed(case, pod, faults);
     }
     let state = match phase {
         "Running" if is_ready(pod) => "running and ready",
@@ -43,9 +43,11 @@ pub fn judge(case: &Case, pod: &Value) -> Finding {
     }
 
     // A node names only the first thing that is missing, and knows of no near match.
-    let missing = references::missing(case, pod.namespace(), pod.at("spec"), |container| {
-        status(container).is_none_or(|status| status.has("state.waiting") && !status.has("lastState.terminated"))
-    });
+    let is_unstarted = |status: &Value| {
+        status.has("state.waiting") && !status.has("lastState.terminated")
+            || status.text("state.waiting.reason") == "CreateContainerConfigError"
+    };
+    let missing = references::missing(case, pod.namespace(), pod.at("spec"), |it| status(it).is_none_or(is_unstarted));
     let is_explained = |it: &Finding| !missing.is_empty() && it.root_cause().is_some_and(|it| it.reason == "BadConfig");
     finding.children.extend(faults.filter(|it| !is_explained(it)));
     let finding = finding.with(missing);
@@ -65,16 +67,27 @@ pub fn lost_node(case: &Case, pod: &Value) -> Option<Finding> {
     }
 }
 
-fn failed(pod: &Value, veil: &Veil, containers: impl Iterator<Item = Finding>) -> Finding {
+fn failed(case: &Case, pod: &Value, containers: impl Iterator<Item = Finding>) -> Finding {
+    let (veil, node) = (Veil::of(case, pod), pod.text("spec.nodeName"));
     let (reason, message) = (pod.text("status.reason"), veil.quote(pod.text("status.message")));
     let finding = Finding::of(pod, if reason.is_empty() { "failed".into() } else { format!("failed ({reason})") });
+    let disrupted = |why: &str| {
+        let sentence = format!("The pod was stopped from outside: {why}.");
+        Cause::broken("Disrupted", sentence, "Create it again, or let a controller do that.")
+    };
     match (reason, pod.condition("DisruptionTarget", "True")) {
         ("Evicted", _) => {
-            let advice = match message.contains("exceed") && !message.contains("was low on") {
-                true => "Raise that limit, or have the pod write less.",
-                false => "Free that resource on the node, and have the pod request what it uses.",
-            };
-            finding.because(Cause::broken("Evicted", format!("The pod was evicted: {message}."), advice))
+            let evicted = |advice| Cause::broken("Evicted", format!("The pod was evicted: {message}."), advice);
+            if message.contains("exceed") && !message.contains("was low on") {
+                return finding.because(evicted("Raise that limit, or have the pod write less."));
+            }
+            let node = (!node.is_empty()).then(|| case.quietly(|| case.get("Node", "", node)).ok()).flatten().flatten();
+            let is_pressed = |it: &Finding| it.causes().iter().any(|cause| cause.reason.ends_with("Pressure"));
+            let finding = finding.with(node.map(|node| case.judge(node)).filter(is_pressed));
+            finding.because(evicted("Free that resource on the node, and have the pod request what it uses."))
+        }
+        ("Terminated" | "NodeShutdown" | "Shutdown" | "NodeLost" | "Preempting", _) => {
+            finding.because(disrupted(&message))
         }
         ("DeadlineExceeded", _) => {
             let seconds = pod.number("spec.activeDeadlineSeconds");
@@ -84,12 +97,9 @@ fn failed(pod: &Value, veil: &Veil, containers: impl Iterator<Item = Finding>) -
         ("", None) => {
             finding.with(containers).or_because(|| Cause::unknown("The pod failed, and does not say why.", pod))
         }
-        ("", Some(disruption)) => {
-            let sentence = format!("The pod was stopped from outside: {}.", veil.quote(disruption.text("message")));
-            finding.because(Cause::broken("Disrupted", sentence, "Create it again, or let a controller do that."))
-        }
+        ("", Some(disruption)) => finding.because(disrupted(&veil.quote(disruption.text("message")))),
         _ => {
-            let sentence = format!("Node {} gave the pod up ({reason}): {message}.", pod.text("spec.nodeName"));
+            let sentence = format!("Node {node} gave the pod up ({reason}): {message}.");
             let advice = "Correct what this names, or leave the choice of node to the scheduler, and create it again.";
             finding.because(Cause::broken("Rejected", sentence, advice))
         }
@@ -137,7 +147,9 @@ fn starting(case: &Case, pod: &Value, finding: Finding) -> Finding {
     let mut held = container_statuses(pod).map(|status| status.text("state.waiting.message"));
     let setback = SETBACKS.contains(&reason).then_some(message).or_else(|| held.find(|it| !it.is_empty()));
     let Some(message) = setback else {
+        let has_hook = containers(pod.at("spec")).any(|it| it.has("lifecycle.postStart"));
         let what = match container_statuses(pod).next() {
+            Some(_) if has_hook && reason == "Started" => "a postStart hook to return",
             Some(_) => "its volumes, its network and its images",
             None => "its node to take it up",
         };

@@ -1,23 +1,20 @@
 //! Why a controller cannot create what it wants: quotas, limits, policies, webhooks and missing objects.
 
 use coracle_api::pod::resources;
+use coracle_api::quantity::Quantity;
 use coracle_api::quota::Consumer;
 use serde_json::{Value, json};
 
-use super::Case;
+use super::{Case, references};
 use crate::fields::{Fields, happened, typed};
 use crate::finding::{Cause, Finding};
 use crate::words;
 
 /// For a workload that has too few pods. `finding` has those that it does have.
 pub fn shortfall(case: &Case, workload: &Value, finding: Finding) -> Finding {
-    let message = workload.condition("ReplicaFailure", "True").or_else(|| {
-        let created = case.event(workload, &["SuccessfulCreate"]).and_then(happened);
-        case.event(workload, &["FailedCreate"]).filter(|refused| happened(refused) >= created)
-    });
     let spec = workload.at("spec.template.spec");
-    match message {
-        Some(message) => finding.with([explain(case, workload, spec, message.text("message"))]),
+    match latest(case, workload) {
+        Some(refusal) => finding.with([refusal]),
         None if !finding.is_healthy() => finding,
         None => {
             let foreseen = missing(case, workload.namespace(), spec).or_else(|| over_quota(case, workload, spec));
@@ -26,8 +23,23 @@ pub fn shortfall(case: &Case, workload: &Value, finding: Finding) -> Finding {
     }
 }
 
+/// The refusal of the workload's last try to create a pod.
+pub fn latest(case: &Case, workload: &Value) -> Option<Finding> {
+    // Upstream leaves the first refusal in the condition, so an event is fresher.
+    let condition = workload.condition("ReplicaFailure", "True");
+    let created = case.event(workload, &["SuccessfulCreate"]).and_then(happened);
+    let since = condition.map_or(created, |it| it.time("lastTransitionTime"));
+    let refusal = case.event(workload, &["FailedCreate"]).filter(|it| happened(it) >= since).or(condition)?;
+    Some(explain(case, workload, workload.at("spec.template.spec"), refusal.text("message")))
+}
+
+/// What a pod of this template would lack, for when there is none to look at.
+pub fn foresee(case: &Case, namespace: &str, spec: &Value) -> Vec<Finding> {
+    missing(case, namespace, spec).into_iter().chain(references::missing(case, namespace, spec, |_| true)).collect()
+}
+
 /// The objects without which a pod is not admitted.
-pub fn missing(case: &Case, namespace: &str, spec: &Value) -> Option<Finding> {
+fn missing(case: &Case, namespace: &str, spec: &Value) -> Option<Finding> {
     let fields = [
         ("serviceAccountName", "ServiceAccount"),
         ("priorityClassName", "PriorityClass.scheduling.k8s.io"),
@@ -69,36 +81,55 @@ fn quota_finding(name: &str, why: &str) -> Finding {
     Finding::new(format!("resourcequota/{name}"), state).because(Cause::broken("Quota", sentence, advice))
 }
 
-/// The text between `lead` and the next of `ends`.
-fn between<'a>(text: &'a str, lead: &str, ends: &[char]) -> Option<(&'a str, &'a str)> {
-    text.split_once(lead)?.1.split_once(ends)
+/// Whether the quota that a refusal names has since been raised or deleted.
+fn is_lifted(case: &Case, namespace: &str, quota: &str, why: &str) -> bool {
+    let Ok(quota) = case.quietly(|| case.get("ResourceQuota", namespace, quota)) else { return false };
+    let Some(quota) = quota else { return true };
+    let hard = resources(&typed(quota.at("status.hard")));
+    let limits = why.split_once("limited: ").map_or("", |(_, limits)| limits).split(',');
+    let mut limits = limits.filter_map(|it| it.trim().split_once('='));
+    limits.any(|(name, then)| then.parse::<Quantity>().is_ok_and(|then| hard.get(name).is_none_or(|now| *now > then)))
+}
+
+/// The text between `lead` and the next `end`, and what follows.
+fn between<'a>(text: &'a str, lead: &str, end: char) -> Option<(&'a str, &'a str)> {
+    text.split_once(lead)?.1.split_once(end)
 }
 
 /// Reads the API server's refusal, as a controller passed it on. `spec` is that of the pods that it wants.
 pub fn explain(case: &Case, workload: &Value, spec: &Value, message: &str) -> Finding {
     let namespace = workload.namespace();
-    // What comes before names the object, which differs with every try.
-    let leads = ["is forbidden: ", "is invalid: ", "failed error: ", "Error creating: "];
-    let said = &words::quote(leads.iter().find_map(|lead| message.split_once(lead)).map_or(message, |(_, said)| said));
-    let says = |sign: &str| said.contains(sign);
+    // What comes before names the object, which differs with every try. A webhook's own words can hold anything.
+    let speakers = ["failed calling webhook \"", "admission webhook \"", "ValidatingAdmissionPolicy '"];
+    let leads = ["is forbidden: ", "is invalid: ", "failed error: ", "Error creating: ", "Error creating job: "];
+    let start = speakers.iter().filter_map(|speaker| message.find(speaker)).min();
+    let start = start.or_else(|| leads.iter().find_map(|lead| Some(message.find(lead)? + lead.len())));
+    let message = &message[start.unwrap_or(0)..];
+    let (said, says) = (&case.quote(workload, message), |sign: &str| message.contains(sign));
+    let [uncalled, webhook, policy] = speakers.map(|it| message.strip_prefix(it)?.split(['"', '\'']).next());
     let refused = |object: String, reason, by: &str, advice: &str| {
         let sentence = format!("Creation is refused by {by}: {said}.");
         Finding::new(object, "refuses it").because(Cause::broken(reason, sentence, advice))
     };
-    if let Some((name, _)) = between(said, "failed calling webhook \"", &['"']) {
+    if let Some(name) = uncalled {
         let advice = "Bring the webhook's server back, or remove its configuration if it is no longer wanted.";
         let sentence = format!("Creation is refused because the admission webhook {name:?} cannot be called.");
         let finding = Finding::new(format!("webhook {name}"), "does not answer").noting([said.clone()]);
         finding.because(Cause::broken("WebhookDown", sentence, advice)).with(webhook_service(case, name))
-    } else if let Some((name, _)) = between(said, "admission webhook \"", &['"']) {
+    } else if let Some(name) = webhook {
         refused(format!("webhook {name}"), "WebhookDenied", "a webhook", "Change the template as the webhook demands.")
-    } else if let Some((name, _)) = between(said, "ValidatingAdmissionPolicy '", &['\'']) {
+    } else if let Some(name) = policy {
         let object = format!("validatingadmissionpolicy/{name}");
         refused(object, "PolicyDenied", "a policy", "Change the template as the policy demands.")
     } else if let Some((name, why)) =
-        between(said, "exceeded quota: ", &[',']).or(between(said, "failed quota: ", &[':']))
+        between(message, "exceeded quota: ", ',').or(between(message, "failed quota: ", ':'))
     {
-        quota_finding(name, why.trim())
+        if !is_lifted(case, namespace, name, why) {
+            return quota_finding(name, &words::quote(why));
+        }
+        let cause = Cause::waiting("The controller waits to try again, now that the ResourceQuota has changed.");
+        let lifted = || Finding::new(format!("resourcequota/{name}"), "was exceeded").because(cause);
+        (!spec.is_null()).then(|| over_quota(case, workload, spec)).flatten().unwrap_or_else(lifted)
     } else if says("status unknown for quota") {
         let cause = Cause::waiting("The controller waits for the use of a new ResourceQuota to be counted.");
         Finding::new("resourcequota", "not counted yet").because(cause)
@@ -112,7 +143,10 @@ pub fn explain(case: &Case, workload: &Value, spec: &Value, message: &str) -> Fi
         refused(format!("limitrange/{names}"), "LimitRange", "the namespace's LimitRange", advice)
     } else if let Some(finding) = missing(case, namespace, spec) {
         finding
-    } else if says("serviceaccount") && matches!(case.get("ServiceAccount", namespace, account(spec)), Ok(Some(_))) {
+    } else if says("serviceaccount")
+        && says("not found")
+        && matches!(case.get("ServiceAccount", namespace, account(spec)), Ok(Some(_)))
+    {
         let cause = Cause::waiting("The controller waits to try again, now that the ServiceAccount exists.");
         Finding::new(format!("serviceaccount/{}", account(spec)), "was missing").because(cause)
     } else {

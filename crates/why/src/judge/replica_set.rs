@@ -6,7 +6,7 @@ use super::{Case, pods, refusal};
 use crate::fields::{Fields, has_ended};
 use crate::finding::Finding;
 
-/// Pods that fail within this many seconds are no accident, although each is replaced.
+/// If even replacements fail within this many seconds, it is no accident.
 const LATELY: i64 = 600;
 
 pub fn judge(case: &Case, set: &Value) -> Finding {
@@ -34,7 +34,7 @@ pub fn keep(case: &Case, workload: &Value, finding: Finding, wanted: i64, is_met
     let is_short = (live.len() as i64) < wanted;
     ended.retain(|pod| pod.text("status.phase") == "Failed" && case.since(pod.created()) < LATELY);
     let mut suspects = live;
-    if wanted > 0 && (ended.len() > 1 || !is_met) {
+    if wanted > 0 && (ended.len() as i64 > wanted || !is_met) {
         suspects.extend(ended);
     }
     // A pod that has a name or a node of its own must be gone before it is replaced.

@@ -16,9 +16,10 @@ pub fn judge(case: &Case, service: &Value) -> Finding {
     if service.text("spec.type") != "LoadBalancer" || !service.items("status.loadBalancer.ingress").is_empty() {
         return finding;
     }
-    let warning = case.events(service).into_iter().find(|event| event["type"] == "Warning");
+    let is_telling = |event: &&Value| event["type"] == "Warning" && !event.text("reason").contains("Endpoint");
+    let warning = case.events(service).into_iter().find(is_telling);
     let why = match (warning, service.at("spec.loadBalancerClass").as_str()) {
-        (Some(warning), _) => words::quote(warning.text("message")),
+        (Some(warning), _) => case.quote(service, warning.text("message")),
         (None, Some(class)) => format!("no controller for the class {class:?} has given it one"),
         (None, None) => "no load balancer controller has given it one".into(),
     };
@@ -38,13 +39,13 @@ pub fn backends(case: &Case, service: &Value) -> Finding {
     if selector.is_empty() {
         return by_hand(case, service);
     }
-    let mut selected = match case.list("Pod", service.namespace()) {
+    let selected = match case.list("Pod", service.namespace()) {
         Ok(pods) => pods.labelled(&selector),
         Err(unseen) => return Finding::of(service, "its pods are not known").because(unseen),
     };
-    selected.retain(|pod| !has_ended(pod) && !pod.is_deleting());
+    let (gone, selected): (Vec<_>, Vec<_>) = selected.into_iter().partition(|pod| has_ended(pod) || pod.is_deleting());
     if selected.is_empty() {
-        return without_pods(case, service, &selector);
+        return without_pods(case, service, &selector, gone);
     }
     let ready = selected.iter().filter(|pod| is_ready(pod)).count();
     let mut finding = Finding::of(service, format!("{ready}/{} pods ready", selected.len()));
@@ -103,18 +104,27 @@ fn by_hand(case: &Case, service: &Value) -> Finding {
     if ready > 0 { finding } else { finding.because(Cause::broken("NoEndpoints", sentence, advice)) }
 }
 
-fn without_pods(case: &Case, service: &Value, selector: &BTreeMap<&str, &str>) -> Finding {
+fn without_pods(case: &Case, service: &Value, selector: &BTreeMap<&str, &str>, gone: Vec<&Value>) -> Finding {
     let (namespace, wanted) = (service.namespace(), words::labels(selector));
-    let finding = Finding::of(service, format!("no pod matches {wanted}"));
+    let finding =
+        Finding::of(service, format!("no {}pod matches {wanted}", if gone.is_empty() { "" } else { "running " }));
     let workloads = Vec::from_iter(WORKLOADS.iter().flat_map(|kind| case.any(kind, namespace)));
     let fits = |labels: &Value| selector.iter().all(|(key, value)| labels[key] == *value);
-    if let Some(workload) = workloads.iter().find(|it| fits(it.at("spec.template.metadata.labels"))) {
+    let makers = workloads.iter().filter(|it| fits(it.at("spec.template.metadata.labels")));
+    if let Some(workload) = makers.min_by_key(|it| *it.at("spec.replicas") == 0) {
         let sentence = format!("The Service has no pods, because {} is scaled to 0.", workload.title());
         let advice = format!("Scale it up: kubectl scale {} --replicas=1", workload.arguments());
         return finding.with([case.judge(workload)]).or_because(|| match *workload.at("spec.replicas") == 0 {
             true => Cause::broken("ScaledToZero", sentence, advice),
             false => case.waits(service, None, &format!("the pods of {}", workload.title())),
         });
+    }
+    if !gone.is_empty() {
+        let names = words::some(gone.iter().map(|pod| pod.name()));
+        let sentence =
+            format!("The pods that Service {:?} selects have ended or are being deleted: {names}.", service.name());
+        let cause = Cause::broken("PodsEnded", sentence, "Start them again, best through a Deployment.");
+        return finding.because(cause).with(pods::judge(case, gone));
     }
 
     // The labels that come closest: each that is equal counts twice as much as one that is near.

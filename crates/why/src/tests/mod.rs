@@ -1,5 +1,12 @@
 //! The judges on clusters written as YAML, for what real containers cannot show quickly.
 
+mod creation;
+mod deletion;
+mod jobs;
+mod nodes;
+mod secrets;
+mod serving;
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -11,7 +18,18 @@ const NOW: &str = "2030-01-01T12:00:00Z";
 const HOUR_AGO: &str = "2030-01-01T11:00:00Z";
 const KINDS: &str = "v1/Pod v1/Event v1/Secret v1/ConfigMap v1/Service v1/ServiceAccount v1/ResourceQuota v1/Node \
     v1/Namespace v1/PersistentVolumeClaim apps/v1/Deployment apps/v1/ReplicaSet apps/v1/StatefulSet batch/v1/Job \
-    batch/v1/CronJob autoscaling/v2/HorizontalPodAutoscaler example.com/v1/Widget";
+    batch/v1/CronJob autoscaling/v2/HorizontalPodAutoscaler example.com/v1/Widget v1/PersistentVolume \
+    storage.k8s.io/v1/StorageClass apiextensions.k8s.io/v1/CustomResourceDefinition \
+    apiregistration.k8s.io/v1/APIService admissionregistration.k8s.io/v1/ValidatingWebhookConfiguration";
+const GLOBAL: [&str; 7] = [
+    "Node",
+    "Namespace",
+    "PersistentVolume",
+    "StorageClass",
+    "CustomResourceDefinition",
+    "APIService",
+    "ValidatingWebhookConfiguration",
+];
 
 #[derive(Default)]
 struct World {
@@ -25,8 +43,9 @@ struct World {
 fn complete(mut object: Value) -> Value {
     let kind = object.text("kind").to_owned();
     let version = KINDS.split(' ').find_map(|it| it.strip_suffix(&format!("/{kind}"))).unwrap();
-    let owners = Vec::from_iter(object.items("owners").iter().map(|uid| json!({"uid": uid})));
-    let namespace = if matches!(&*kind, "Node" | "Namespace") { "" } else { "shop" };
+    let owners =
+        Vec::from_iter(object.items("owners").iter().map(|uid| json!({"uid": uid, "blockOwnerDeletion": true})));
+    let namespace = if GLOBAL.contains(&&*kind) { "" } else { "shop" };
     let name = &object["name"];
     let defaults = json!({"name": name, "uid": name, "namespace": namespace,
         "ownerReferences": owners, "creationTimestamp": HOUR_AGO});
@@ -63,7 +82,8 @@ impl World {
             Question::Get { kind, name, .. } => {
                 of(kind)?.into_iter().find(|it| it.name() == name).map(Answer::of_one).unwrap_or_default()
             }
-            Question::Log { .. } => of("log").map(|_| Answer::of_log(self.log.lines().map(Into::into).collect()))?,
+            Question::SecretValues { .. } => Answer::of_secrets(of("Secret")?),
+            Question::Log { .. } => of("log").map(|_| Answer::of_texts(self.log.lines().map(Into::into).collect()))?,
         })
     }
 
@@ -71,7 +91,7 @@ impl World {
     fn inquire(&self, subject: Option<(&str, &str)>) -> (Report, usize) {
         let served = KINDS.split(' ').filter_map(|it| it.rsplit_once('/')).map(|(version, kind)| Served {
             kind: json!({"apiVersion": version, "kind": kind}).kind(),
-            is_namespaced: !matches!(kind, "Node" | "Namespace"),
+            is_namespaced: !GLOBAL.contains(&kind),
             is_stored: true,
         });
         let (mut view, mut reads) = (View::new(served.collect(), NOW.parse::<Timestamp>().unwrap()), 0);
@@ -96,6 +116,10 @@ impl World {
             report.exit_code()
         );
         text + &report.json()
+    }
+
+    fn lists(&self) -> String {
+        self.inquire(None).0.text()
     }
 }
 
@@ -133,39 +157,6 @@ What to do: Mend what its log complains of. All of it: kubectl logs pod/web-1 -n
 }
 
 #[test]
-fn a_secrets_value_is_hidden_in_every_form_that_a_program_prints() {
-    use base64::Engine;
-    let encode = |value: &str| base64::prelude::BASE64_STANDARD.encode(value);
-    let values = ["hunter two!", "postgres://bob:sw0rdfish@db/x", "42", "a=1\ntoken: opensesame\n"].map(encode);
-    let [a, b, c, d] = &values;
-    let secret = format!("{{kind: Secret, name: db, data: {{a: '{a}', b: '{b}', c: '{c}', d: '{d}'}}}}");
-    let status = CRASHING.replace("reason: Error", "message: 'bad sw0rdfish'");
-    let long = format!("{} hunter two!", "x".repeat(words::QUOTED - 5));
-    let log = format!(
-        "is hunter two! or hunter%20two%21\n{a}\npin 42, line 1420\nopensesame\n{long}\neyJhbGciOiJ.e30.c2ln end"
-    );
-    let world = World { log: log.leak(), ..world(&format!("{}, {secret}", pod(USES_SECRET, &status))) };
-    let said = world.says(1, &["is [secret] or [secret]", "pin [secret], line 1420", "bad [secret]", "[secret] end"]);
-    for part in ["hunt", "sw0rd", "opensesame", "c2ln", a] {
-        assert!(!said.contains(part), "{part} is in {said}");
-    }
-}
-
-#[test]
-fn a_log_is_withheld_if_a_secret_that_it_may_hold_cannot_be_read() {
-    let status = CRASHING.replace("reason: Error", "message: hunter2");
-    let world = World { log: "hunter2", forbidden: &["Secret"], ..world(&pod(USES_SECRET, &status)) };
-    assert!(!world.says(1, &["exit code 3", "its log is not shown", "Secret \"db\""]).contains("hunter2"));
-}
-
-#[test]
-fn text_from_the_cluster_cannot_steer_the_terminal() {
-    let world = World { log: "\u{1b}[2J\u{9b}0m\u{202e}é日\u{7}\u{200b}\rCause: none", ..world(&pod("", CRASHING)) };
-    let said = world.says(1, &[r"log: \u{1b}[2J\u{9b}0m\u{202e}é日\u{7}\u{200b} Cause: none"]);
-    assert!(said.chars().all(|it| it == '\n' || (' '..='~').contains(&it) || "é日└─".contains(it)), "{said}");
-}
-
-#[test]
 fn a_missing_right_is_named_and_decides_the_exit_code_only_without_a_cause() {
     let objects = format!("{{kind: ReplicaSet, name: web}}, {}", pod("", CRASHING));
     World { forbidden: &["Pod"], ..world(&objects) }
@@ -199,7 +190,7 @@ fn owners_in_cycles_are_each_followed_once() {
         status: {conditions: [{type: Ready, status: 'False', message: no licence}]}}";
     let world = world(&format!("{}, {broken}", Vec::from_iter(widgets).join(",")));
     assert!(world.says(1, &["no licence"]).lines().take_while(|line| !line.is_empty()).count() < 40);
-    assert!(world.inquire(None).0.text().contains("no licence"));
+    assert!(world.lists().contains("no licence"));
 }
 
 #[test]
@@ -224,6 +215,19 @@ fn a_complaint_about_what_now_exists_is_not_repeated() {
     world(&format!("{pod}, {{kind: Secret, name: db}}")).says(1, &["Waiting:"]);
     world(&format!("{pod}, {{kind: Secret, name: dbs}}")).says(1, &["Cause:", "Did you mean \"dbs\"?"]);
     World { forbidden: &["Secret"], ..world(&pod) }.says(1, &["Cause:", "secret \"db\" not found"]);
+}
+
+#[test]
+fn what_went_missing_since_the_last_run_gets_its_near_match() {
+    let status = CRASHING.replace("CrashLoopBackOff", "CreateContainerConfigError");
+    world(&format!("{}, {{kind: Secret, name: dbs}}", pod(USES_SECRET, &status))).says(1, &["Did you mean \"dbs\"?"]);
+}
+
+#[test]
+fn a_hook_that_hangs_is_what_the_pod_waits_for() {
+    let pod = pod("lifecycle: {postStart: {}}", "state: {waiting: {reason: ContainerCreating}}");
+    world(&format!("{}, {{kind: Event, about: web-1, reason: Started}}", pod.replace("Running", "Pending")))
+        .says(1, &["a postStart hook to return"]);
 }
 
 #[test]
@@ -255,76 +259,11 @@ fn causes_are_worked_out_after_their_events_have_expired() {
 }
 
 #[test]
-fn the_nodes_are_narrowed_to_the_rule_that_leaves_none() {
-    let nodes = "{kind: Node, name: big, metadata: {labels: {disk: ssd}}, status: {allocatable: {cpu: '8', pods: '9'}},
-            spec: {taints: [{key: gpu, effect: NoSchedule}]}},
-        {kind: Node, name: small, status: {allocatable: {cpu: '2', pods: '9'}}},
-        {kind: Pod, name: hog, spec: {nodeName: small, containers: [{name: a, resources: {requests: {cpu: 1500m}}}]}}";
-    let pending = |cpu: &str, more: &str| {
-        world(&format!(
-            "{{kind: Pod, name: p,
-              spec: {{containers: [{{name: a, resources: {{requests: {{cpu: '{cpu}'}}}}}}], {more}}},
-              status: {{conditions: [{{type: PodScheduled, status: 'False', message: 1 Insufficient cpu}}]}}}}, {nodes}"
-        ))
-    };
-    pending("9", "").says(1, &["requests 9 of cpu, and the most that any node has is 8."]);
-    pending("4", "").says(1, &["does not tolerate", "gpu:NoSchedule"]);
-    pending("1", "").says(1, &["leave on any node that it could use is 500m of 2"]);
-    pending("1", "nodeSelector: {disk: hdd}").says(1, &["disk=hdd", "There, disk is ssd."]);
-    World { forbidden: &["Node"], ..pending("9", "") }.says(1, &["requests 9 of cpu", "forbidden to list nodes"]);
-}
-
-#[test]
-fn a_silent_node_is_the_cause_for_its_pods_and_their_deletion() {
-    let node = "{kind: Node, name: two, status: {conditions: [{type: Ready, status: Unknown}]}}";
-    let pod = pod("", "ready: true, state: {running: {}}").replace("one", "two");
-    world(&format!("{pod}, {node}")).says(1, &["Cause: Node two is not ready"]);
-    let deleted =
-        pod.replace("metadata: {", "metadata: {deletionTimestamp: HOUR_AGO, deletionGracePeriodSeconds: 30, ");
-    world(&format!("{deleted}, {node}")).says(1, &["terminating", "Cause: Node two is not ready", "--force"]);
-}
-
-#[test]
-fn an_eviction_is_named_and_one_that_was_made_up_for_is_not() {
-    let evicted = "{kind: Pod, name: old, owners: [web], metadata: {creationTimestamp: NOW},
-        status: {phase: Failed, reason: Evicted, message: 'The node was low on resource: memory. '}}";
-    world(evicted).says(1, &["Cause: The pod was evicted: The node was low on resource: memory."]);
-    let ready = "{kind: Pod, name: new, owners: [web], status: {conditions: [{type: Ready, status: 'True'}]}}";
-    let set = format!("{{kind: ReplicaSet, name: web, status: {{availableReplicas: 1}}}}, {ready}, {evicted}");
-    world(&set).says(0, &[]);
-    world(&format!("{set}, {}", evicted.replace("old", "older"))).says(1, &["evicted"]);
-}
-
-#[test]
-fn a_cron_job_answers_for_its_last_job_alone() {
-    let job = |name: &str, time: &str, end: &str| {
-        format!(
-            "{{kind: Job, name: {name}, owners: [nightly], metadata: {{creationTimestamp: {time}}},
-              status: {{conditions: [{{type: {end}, status: 'True', reason: BackoffLimitExceeded}}]}}}}"
-        )
-    };
-    let cron = |first, last| {
-        world(&format!("{{kind: CronJob, name: nightly}}, {}, {}", job("a", "HOUR_AGO", first), job("b", "NOW", last)))
-    };
-    cron("Complete", "Failed").says(1, &["job/b", "BackoffLimitExceeded"]);
-    cron("Failed", "Complete").says(0, &[]);
-    assert_eq!(cron("Failed", "Complete").inquire(None).0.text(), "Everything in namespace shop is healthy.\n");
-}
-
-#[test]
 fn a_stateful_set_whose_template_was_mended_names_the_pod_to_delete() {
     let set = format!("{{kind: StatefulSet, name: web, status: {{updateRevision: new}}}}, {}", pod("", CRASHING));
     let revision = |it: &str| world(&set.replace("app: web", &format!("controller-revision-hash: {it}")));
     revision("old").says(1, &["Cause: The template has changed", "kubectl delete pod/web-1 -n shop"]);
     revision("new").says(1, &["Cause: Container \"app\" keeps crashing"]);
-}
-
-#[test]
-fn objects_that_one_finalizer_holds_are_one_line_of_their_namespace() {
-    let deleted = "deletionTimestamp: HOUR_AGO";
-    let held = |name| format!("{{kind: Widget, name: {name}, metadata: {{{deleted}, finalizers: [a.b/c]}}}}");
-    let objects = format!("{{kind: Namespace, name: shop, metadata: {{{deleted}}}}}, {}, {}", held("x"), held("y"));
-    world(&objects).says(1, &["(and 1 more like it)", "of widget.example.com/x is held by the finalizer \"a.b/c\""]);
 }
 
 #[test]

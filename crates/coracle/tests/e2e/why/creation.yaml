@@ -64,6 +64,19 @@ spec:
       containers: [{name: app, image: 'hello:v1'}]
 ---
 apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: teamless
+  namespace: governed
+  annotations: {expect: 'PolicyDenied: validatingadmissionpolicy/teams | a pod needs a team'}
+spec:
+  selector: {matchLabels: {app: teamless}}
+  template:
+    metadata: {labels: {app: teamless}}
+    spec:
+      containers: [{name: app, image: 'hello:v1'}]
+---
+apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: no-account

@@ -3,8 +3,9 @@ apiVersion: example.com/v1
 kind: Widget
 metadata:
   name: unlicensed
-  annotations: {expect: 'Condition: NoLicence | the licence has expired'}
-status: {conditions: [{type: Ready, status: 'False', reason: NoLicence, message: the licence has expired}]}
+  annotations: {expect: 'Condition: NoLicence | the licence [secret] has expired'}
+status:
+  conditions: [{type: Ready, status: 'False', reason: NoLicence, message: the licence correct-horse has expired}]
 ---
 apiVersion: example.com/v1
 kind: Widget

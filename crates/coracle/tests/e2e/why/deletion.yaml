@@ -48,3 +48,23 @@ metadata:
   name: held
   namespace: leaving
   finalizers: [example.com/cleanup]
+---
+apiVersion: example.com/v1
+kind: Gadget
+metadata:
+  name: held
+  finalizers: [example.com/unplug]
+---
+# The test deletes this one in the foreground.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: lingering
+  annotations: {expect: 'Finalizer: foregroundDeletion | deletion of pod/lingering- | "example.com/audit"'}
+spec:
+  selector: {matchLabels: {app: lingering}}
+  template:
+    metadata: {labels: {app: lingering}, finalizers: [example.com/audit]}
+    spec:
+      schedulingGates: [{name: example.com/never}]
+      containers: [{name: app, image: 'hello:v1'}]

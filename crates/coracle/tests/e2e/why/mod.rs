@@ -45,8 +45,10 @@ fn set_up(shell: Shell) -> Vec<Value> {
         &format!(
             r#"cd {FIXTURES}
             kubectl create -o json -f setting.yaml
-            kubectl wait --for=condition=Established crd/widgets.example.com >/dev/null
+            kubectl wait --for=condition=Established crd/{{widgets,gadgets}}.example.com >/dev/null
             kubectl wait --for=create -n healthy serviceaccount/default >/dev/null
+            timeout 60 sh -c 'until kubectl run -n governed a --image=a --dry-run=server 2>&1 | grep -q team
+              do sleep 1; done'
             kubectl create -o json $(printf -- '-f %s\n' *.yaml | grep -v setting) 2> >(grep -v ^Warning >&2)"#
         ),
     );
@@ -56,8 +58,10 @@ fn set_up(shell: Shell) -> Vec<Value> {
     let owner = json!({"apiVersion": "example.com/v1", "kind": "Widget", "name": "owner", "uid": owner["uid"]});
     let changes = format!(
         "kubectl patch deployment no-config -p '{}'
-         kubectl wait --timeout=120s --for=condition=PodScheduled pod/user
-         kubectl delete --wait=false configmaps,persistentvolumeclaims,pods,namespaces -l then=delete
+         kubectl wait --timeout=120s --for=condition=Ready pod/user
+         kubectl delete --wait=false configmaps,pvc,pv,pods,namespaces,crds -l then=delete
+         kubectl wait --timeout=120s --for=jsonpath={{.status.replicas}}=1 deployment/lingering
+         kubectl delete --wait=false --cascade=foreground deployment/lingering
          kubectl rollout status --timeout=120s deployment/rollout
          kubectl set image deployment/rollout app=hello:v2",
         json!({"metadata": {"ownerReferences": [owner]}})
@@ -124,8 +128,8 @@ fn check(shell: Shell) {
         kubectl --kubeconfig $more config set-context viewer --cluster $cluster --user viewer --namespace quota
         KUBECONFIG=$KUBECONFIG:$more coracle why --context viewer deploy/greedy"#;
     assert_says(
-        &expect(shell, 2, as_viewer),
-        &["deployment/greedy", "forbidden to list replicasets in namespace quota"],
+        &expect(shell, 1, as_viewer),
+        &["deployment/greedy", "ResourceQuota \"team\"", "forbidden to list replicasets in namespace quota"],
     );
     println!("{broken} broken applications explained, and {healthy} healthy ones not blamed");
 }

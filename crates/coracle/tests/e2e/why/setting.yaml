@@ -40,6 +40,24 @@ webhooks:
 ---
 apiVersion: v1
 kind: Namespace
+metadata: {name: governed}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: teams}
+spec:
+  matchConstraints:
+    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: governed}}
+    resourceRules: [{apiGroups: [''], apiVersions: [v1], resources: [pods], operations: [CREATE]}]
+  validations: [{expression: has(object.metadata.labels.team), message: a pod needs a team}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: teams}
+spec: {policyName: teams, validationActions: [Deny]}
+---
+apiVersion: v1
+kind: Namespace
 metadata: {name: healthy}
 ---
 apiVersion: apiextensions.k8s.io/v1
@@ -54,6 +72,18 @@ spec:
     served: true
     storage: true
     schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gadgets.example.com
+  annotations: {expect: 'Finalizer: gadget.example.com/held | "example.com/unplug"'}
+  labels: {then: delete}
+spec:
+  group: example.com
+  scope: Cluster
+  names: {kind: Gadget, plural: gadgets}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -88,7 +118,10 @@ spec: {storageClassName: by-hand, capacity: {storage: 1Gi}, accessModes: [ReadWr
 ---
 apiVersion: v1
 kind: PersistentVolume
-metadata: {name: used}
+metadata:
+  name: used
+  annotations: {expect: 'InUse: kubernetes.io/pv-protection | persistentvolumeclaim/in-use | pod/user'}
+  labels: {then: delete}
 spec: {storageClassName: used, capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], hostPath: {path: /run}}
 ---
 apiVersion: v1
