@@ -22,6 +22,8 @@ mod merge;
 mod parts;
 mod progress;
 mod registries;
+#[cfg(target_env = "gnu")]
+mod resolver;
 mod rights;
 mod run;
 mod secrets;
@@ -43,6 +45,10 @@ use self::cli::Command;
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 fn main() -> ExitCode {
+    #[cfg(target_env = "gnu")]
+    if cfg!(target_feature = "crt-static") {
+        resolver::confine();
+    }
     let cli = match config::command_line().map_err(anyhow::Error::downcast::<clap::Error>) {
         Ok(cli) => cli,
         Err(Ok(usage)) => usage.exit(),
