@@ -84,7 +84,7 @@ impl<'a> Veil<'a> {
         self.objection().map_or_else(|| self.quote(text), |why| format!("({why})"))
     }
 
-    /// Quotes what a node or a controller wrote. Values are found before the text is cut, so that no half of one is left.
+    /// Quotes what a node or a controller wrote. Values are found before the text is cut, so no half is left.
     pub fn quote(&self, text: &str) -> String {
         let shown = text.floor_char_boundary(4 * words::QUOTED);
         let mut hidden = vec![false; shown];

@@ -40,7 +40,7 @@ pub fn judge(case: &Case, job: &Value) -> Finding {
     }
     let left = job.number_or("spec.completions", if succeeded > 0 { 0 } else { parallelism }) - succeeded;
     let (is_idle, is_short) = (live.is_empty(), (live.len() as i64) < left.min(parallelism));
-    // One failure is what retries are for. More failures than successes are a pattern, whatever the next try does so far.
+    // One failure is what retries are for. More failures than successes are a pattern, whatever the next try does.
     let is_failing = failures > succeeded + 1 || is_idle && failures >= succeeded;
     let finding = finding.with(pods::judge(case, if is_failing { [live, ended].concat() } else { live }));
     let is_refused = is_short && (is_idle || case.event(job, &["FailedCreate"]).is_some());

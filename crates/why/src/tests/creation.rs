@@ -75,7 +75,8 @@ fn the_latest_refusal_counts_and_not_the_first() {
 fn a_deployment_is_explained_without_the_right_to_its_replica_sets() {
     let deployment = |status: &str| {
         format!(
-            "{{kind: Deployment, name: web, spec: {{template: {{metadata: {{labels: {{app: web}}}}}}}}, status: {{{status}}}}}"
+            "{{kind: Deployment, name: web, spec: {{template: {{metadata: {{labels: {{app: web}}}}}}}},
+              status: {{{status}}}}}"
         )
     };
     let blind = |objects: &str| World { forbidden: &["ReplicaSet.apps"], ..world(objects) };

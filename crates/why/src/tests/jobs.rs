@@ -59,7 +59,8 @@ fn a_last_run_that_left_neither_a_job_nor_a_success_is_not_healthy() {
 #[test]
 fn a_job_past_its_deadline_names_what_its_pods_lacked() {
     world(
-        "{kind: Job, name: once, spec: {template: {spec: {containers: [{name: a, envFrom: [{secretRef: {name: db}}]}]}}},
+        "{kind: Job, name: once,
+          spec: {template: {spec: {containers: [{name: a, envFrom: [{secretRef: {name: db}}]}]}}},
           status: {conditions: [{type: Failed, status: 'True', reason: DeadlineExceeded}]}}",
     )
     .says(1, &["activeDeadlineSeconds", "\"db\" does not exist"]);
