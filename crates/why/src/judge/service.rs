@@ -37,7 +37,11 @@ pub fn backends(case: &Case, service: &Value) -> Finding {
         return Finding::of(service, format!("an alias of {}", service.text("spec.externalName")));
     }
     if selector.is_empty() {
-        return by_hand(case, service);
+        // Such a proxy needs no endpoints, as Coracle's name server has none.
+        return match service.map("metadata.labels").get("service.kubernetes.io/service-proxy-name") {
+            Some(proxy) => Finding::of(service, format!("no selector, served by {proxy}")),
+            None => by_hand(case, service),
+        };
     }
     let selected = match case.list("Pod", service.namespace()) {
         Ok(pods) => pods.labelled(&selector),

@@ -13,6 +13,7 @@ const FIXTURES: &str = "crates/coracle/tests/e2e/why";
 fn names_the_cause_of_each_broken_application_and_blames_no_healthy_one() {
     let cluster = Cluster::new();
     check(&|script| cluster.attempt(script, ""));
+    expect(&|script| cluster.attempt(script, ""), 0, "coracle why -n kube-system");
 }
 
 /// For a cluster of one node that will be thrown away, and has the image `hello:v1`.
