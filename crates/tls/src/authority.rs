@@ -14,7 +14,7 @@ use time::OffsetDateTime;
 use crate::Error;
 
 /// How long a certificate lasts, unless its request asks for less.
-pub const LIFE: SignedDuration = SignedDuration::from_hours(365 * 24);
+pub(crate) const LIFE: SignedDuration = SignedDuration::from_hours(365 * 24);
 /// Certificates are dated back, so that a peer whose clock is behind accepts them.
 const SKEW: SignedDuration = SignedDuration::from_hours(1);
 /// RFC 5280's date for "no well-defined expiration".

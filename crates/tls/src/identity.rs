@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use crate::introduction::sha256;
 use crate::request::user_and_groups;
+use crate::sha256;
 
 /// An authenticated caller. [`crate::serve`] puts an `Arc<Identity>` in the extensions of each of its requests.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -8,10 +8,9 @@ use http::header::{DATE, HOST};
 use hyper_util::rt::TokioIo;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
-use ring::digest::{SHA256, digest};
 
 use crate::config::certificates;
-use crate::{Connector, Error};
+use crate::{Connector, Error, sha256};
 
 /// What a server says of itself to a stranger. Nothing in it is verified, and nothing secret was sent to learn it.
 pub struct Introduction {
@@ -44,8 +43,4 @@ pub fn fingerprint(pem: &str) -> Result<String, Error> {
 /// get a certificate with which it could pass for the API server. This name is nobody else's.
 pub fn node_alias(node: &str) -> String {
     format!("{:.32}.node.coracle.invalid", sha256(node.as_bytes()))
-}
-
-pub(crate) fn sha256(bytes: &[u8]) -> String {
-    digest(&SHA256, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -5,6 +5,7 @@
 mod authority;
 mod bundle;
 mod config;
+mod digest;
 mod identity;
 mod introduction;
 mod leaf;
@@ -12,10 +13,12 @@ mod pool;
 mod possession;
 mod request;
 mod serve;
+mod signatures;
 mod token;
 
-pub use authority::{Authority, Credential, LIFE, Subject, freshness};
+pub use authority::{Authority, Credential, Subject, freshness};
 pub use config::{Connector, ServerConfig};
+pub use digest::sha256;
 pub use identity::{Identity, Untrusted};
 pub use introduction::{Introduction, fingerprint, node_alias};
 pub use leaf::{Held, Leaf};

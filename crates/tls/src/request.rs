@@ -8,8 +8,9 @@ use rcgen::{
 };
 use x509_parser::prelude::{FromDer, GeneralName, ParsedExtension, X509CertificationRequest, X509Name};
 
+use crate::authority::LIFE;
 use crate::authority::as_leaf;
-use crate::{Authority, Error, LIFE, Subject};
+use crate::{Authority, Error, Subject, sha256};
 
 const SKEW: SignedDuration = SignedDuration::from_mins(5);
 /// Where the subject stands among the members of a TBSCertificate (RFC 5280, 4.1).
@@ -71,7 +72,7 @@ impl SigningRequest {
 
     /// Tells its key from all others.
     pub fn key_id(&self) -> String {
-        crate::introduction::sha256(&self.key)
+        sha256(&self.key)
     }
 }
 
