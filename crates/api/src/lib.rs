@@ -13,6 +13,7 @@ pub mod scalar;
 pub mod schema;
 pub mod selector;
 pub mod storage;
+pub mod well_known;
 pub mod yaml;
 
 use std::borrow::Cow;
@@ -25,6 +26,17 @@ pub fn excerpt(text: &str) -> Cow<'_, str> {
         Some((end, _)) => format!("{}...", &text[..end]).into(),
         None => text.into(),
     }
+}
+
+/// An error with its sources, leaving out those that it quotes itself.
+pub fn causes(error: impl std::error::Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
 }
 
 /// Property tests try the same cases on every run.

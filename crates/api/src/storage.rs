@@ -1,4 +1,4 @@
-//! Questions about claims and volumes that the scheduler and the controllers must answer alike.
+//! Questions about claims and volumes that the scheduler, the controllers and the node must answer alike.
 
 use std::sync::Arc;
 
@@ -20,6 +20,14 @@ pub const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
 pub const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 /// Older than `storageClassName`, and stronger.
 pub const CLASS: &str = "volume.beta.kubernetes.io/storage-class";
+/// On a claim: either tells the provisioner that it names to make the claim's volume. The second is the older.
+pub const PROVISIONER: [&str; 2] =
+    ["volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner"];
+/// On a volume: the provisioner that made it, and is to delete it.
+pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
+/// On a class: if either is `true`, a claim that names no class gets this one. The second is the older.
+pub const DEFAULT_CLASS: [&str; 2] =
+    ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
 /// The provisioner of a class whose volumes are all made by hand.
 pub const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 
@@ -56,6 +64,10 @@ pub fn claim_class(claim: &PersistentVolumeClaim) -> Option<&str> {
 pub fn volume_class(volume: &PersistentVolume) -> &str {
     let named = || volume.spec.as_ref()?.storage_class_name.as_deref();
     annotation(&volume.metadata, CLASS).or_else(named).unwrap_or_default()
+}
+
+pub fn is_default(class: &StorageClass) -> bool {
+    DEFAULT_CLASS.iter().any(|key| annotation(&class.metadata, key) == Some("true"))
 }
 
 pub fn waits_for_consumer(class: &StorageClass) -> bool {
@@ -176,4 +188,14 @@ pub fn candidates<'a>(
     let mut found: Vec<_> = volumes.into_iter().filter(serves).cloned().collect();
     found.sort_by_cached_key(|volume| (volume_modes(volume).len(), capacity(volume)));
     found
+}
+
+/// What a node's status calls a CSI volume.
+pub fn unique_name(driver: &str, handle: &str) -> String {
+    format!("kubernetes.io/csi/{driver}^{handle}")
+}
+
+/// The name of a CSI volume's VolumeAttachment to a node. The caller brings the digest, in hex, as this crate has none.
+pub fn attachment_name(driver: &str, handle: &str, node: &str, sha256: fn(&[u8]) -> String) -> String {
+    format!("csi-{}", sha256([handle, driver, node].concat().as_bytes()))
 }

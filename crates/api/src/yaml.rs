@@ -12,9 +12,9 @@ use crate::{
 };
 
 /// How many values, and starts and ends of collections, all of a document's aliases may stand for.
-pub const MAX_ALIAS_EXPANSION: usize = 250_000;
+const MAX_ALIAS_EXPANSION: usize = 250_000;
 /// How much text a document may hold once its aliases are expanded.
-pub const MAX_EXPANDED_BYTES: usize = 16 << 20;
+const MAX_EXPANDED_BYTES: usize = 16 << 20;
 
 struct Document(Parsed);
 

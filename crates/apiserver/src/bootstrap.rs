@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_api::json::Parsed;
+use coracle_api::well_known::SERVICE_NAME;
 use futures::future::{join_all, select_all, try_join_all};
 use http::StatusCode;
 use serde_json::{Value, json};
@@ -67,7 +68,7 @@ pub fn fixtures(server: &Server) -> Result<[Vec<Fixture>; 2], Error> {
             "subsets": [{"addresses": Value::from_iter(addresses.clone().map(|ip| json!({"ip": ip}))), "ports": ports}],
         });
         let slice = json!({
-            "metadata": named(json!({"kubernetes.io/service-name": "kubernetes"})),
+            "metadata": named(json!({SERVICE_NAME: "kubernetes"})),
             "addressType": "IPv4",
             "endpoints": Value::from_iter(addresses.map(|ip| json!({"addresses": [ip], "conditions": {"ready": true}}))),
             "ports": ports,

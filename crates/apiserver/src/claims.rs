@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use coracle_api::json;
-use coracle_kinds::{FieldError, Problem};
+use coracle_kinds::{FieldError, Problem, has_node_ports};
 use coracle_store::{Action, Change};
 use serde_json::{Value, json};
 
@@ -242,10 +242,6 @@ impl PortPool<'_> {
         self.used.insert(number);
         Ok(number.into())
     }
-}
-
-fn has_node_ports(spec: &Value) -> bool {
-    spec["type"] == "NodePort" || spec["type"] == "LoadBalancer"
 }
 
 fn claims(service: &Value) -> BTreeSet<Claim> {

@@ -1,6 +1,5 @@
-//! Reads and edits the `metadata` and the conditions of an object that is held as JSON.
+//! Reads and edits the `metadata` of an object that is held as JSON.
 
-use coracle_kinds::{Edit, Read};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -33,17 +32,4 @@ pub fn finalizers(object: &Value) -> &[Value] {
 /// A time as the API writes it: to the second.
 pub fn stamp(time: Timestamp) -> String {
     format!("{time:.0}")
-}
-
-/// Puts `condition` in the place of the one of its type. Its time moves only when its status does.
-pub fn set_condition(object: &mut Value, condition: &Value, now: Timestamp) {
-    let (mut all, mut condition) = (object.list("status.conditions").to_vec(), condition.clone());
-    let at = all.iter().position(|own| own["type"] == condition["type"]);
-    let since = at.map(|at| &all[at]).filter(|own| own["status"] == condition["status"]);
-    condition["lastTransitionTime"] = since.map_or(stamp(now).into(), |own| own["lastTransitionTime"].clone());
-    match at {
-        Some(at) => all[at] = condition,
-        None => all.push(condition),
-    }
-    object.set("status.conditions", all);
 }

@@ -10,6 +10,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use coracle_ambient::{Clock, Random};
+use coracle_api::causes;
+use coracle_api::well_known::SERVICE_NAME;
 use coracle_api::{excerpt, json, scalar};
 use coracle_kinds::{Edit, Read};
 use coracle_tls::{Authority, Leaf, Pool, Subject, Trust};
@@ -28,7 +30,6 @@ use crate::http::reply::Body;
 /// The name in the certificate that aggregated APIs are shown.
 pub const FRONT_PROXY: &str = "front-proxy-client";
 pub const SLICES: &str = "endpointslices.discovery.k8s.io";
-pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 
 /// Answers in place of a Service, without a socket.
 pub type StandIn = Arc<dyn Fn(Request<Body>) -> BoxFuture<'static, Response<Body>> + Send + Sync>;
@@ -152,7 +153,7 @@ fn framed(response: Response<Body>) -> Response<Body> {
 /// Where a Service's port of this name is served, each with the name of the pod that is said to be there.
 pub fn ready_endpoints(cache: &Cache, namespace: &str, service: &str, port: &str) -> Vec<(SocketAddr, String)> {
     let (slices, mut found) = (cache.all(SLICES, namespace), Vec::new());
-    let slices = slices.iter().filter(|slice| slice.label(SERVICE_LABEL) == Some(service));
+    let slices = slices.iter().filter(|slice| slice.label(SERVICE_NAME) == Some(service));
     for slice in slices.filter_map(|slice| slice.document.parse().ok()) {
         let number = slice.list("ports").iter().find(|own| own.text("name") == port).map(|own| own.int("port"));
         let Some(number) = number.and_then(|number| u16::try_from(number).ok()) else { continue };
@@ -239,12 +240,6 @@ pub async fn read_json(response: Response<Body>, max_bytes: usize) -> Result<Val
         return Err(format!("it answered {}: {:?}", head.status, excerpt(String::from_utf8_lossy(&bytes).trim())));
     }
     json::parse_reply(&bytes).map_err(|error| format!("its answer is {error}"))
-}
-
-/// An error with all that led to it, since the outermost says little.
-pub fn causes(error: impl std::error::Error) -> String {
-    let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    Vec::from_iter(chain.map(ToString::to_string)).join(": ")
 }
 
 #[cfg(test)]

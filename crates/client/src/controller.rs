@@ -103,7 +103,7 @@ impl<K: Object> Controller<K> {
     ) -> Self {
         let (queue, others) = (self.queue.clone(), others.clone());
         self.subscriptions.push(others.subscribe(move |event| {
-            event.before().into_iter().chain(event.after()).flat_map(|it| keys(it)).for_each(|key| queue.add(key));
+            event.versions().flat_map(|it| keys(it)).for_each(|key| queue.add(key));
         }));
         self.syncs.push(Box::pin(async move { others.wait_for_sync().await }));
         self

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use coracle_api::causes;
 use kube::core::Status;
 use tower::BoxError;
 
@@ -94,7 +95,7 @@ impl Error {
     }
 
     pub(crate) fn config(cause: impl std::error::Error) -> Self {
-        Self::Config(causes(&cause))
+        Self::Config(causes(cause))
     }
 
     pub(crate) fn decode(cause: impl std::fmt::Display) -> Self {
@@ -122,17 +123,6 @@ impl From<kube::Error> for Error {
             other => Self::Transport(Arc::new(other)),
         }
     }
-}
-
-/// An error with its sources, leaving out those that it quotes itself.
-fn causes(error: &dyn std::error::Error) -> String {
-    let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    text
 }
 
 /// Runs `attempt` again while it fails with a conflict, ten times in all at most.

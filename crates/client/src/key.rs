@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Resource;
 
@@ -35,6 +36,12 @@ impl Key {
 impl From<&ObjectMeta> for Key {
     fn from(meta: &ObjectMeta) -> Self {
         Self::new(meta.namespace.as_deref().unwrap_or_default(), meta.name.as_deref().unwrap_or_default())
+    }
+}
+
+impl From<&ObjectReference> for Key {
+    fn from(to: &ObjectReference) -> Self {
+        Self::new(to.namespace.as_deref().unwrap_or_default(), to.name.as_deref().unwrap_or_default())
     }
 }
 

@@ -54,8 +54,7 @@ pub fn owners<O: Object<DynamicType = ()>, K: Object>(
 ) -> impl Fn(&Event<K>, &WorkQueue<Key>) + use<O, K> {
     let owners: Lister<O> = owners.lister().clone();
     move |event, queue| {
-        let versions = event.before().into_iter().chain(event.after());
-        versions.filter_map(|child| controller_key::<O>(&**child)).for_each(|key| queue.add(key));
+        event.versions().filter_map(|child| controller_key::<O>(&**child)).for_each(|key| queue.add(key));
         if let Some(orphan) = event.after().filter(|child| child.controller().is_none())
             && event.before().is_none_or(|old| old.controller().is_some() || old.labels() != orphan.labels())
         {

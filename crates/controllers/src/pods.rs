@@ -1,6 +1,7 @@
 //! What the controllers that make and end pods have in common.
 
 use coracle_api::pod;
+use coracle_api::well_known::DISRUPTION_TARGET;
 use coracle_client::{Index, Informer, Resource};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
@@ -13,7 +14,6 @@ use crate::ownership::controller_reference;
 
 /// The most pods that one plan creates or deletes, so that a change of mind is noticed soon.
 pub const BURST: usize = 500;
-pub const DISRUPTION_TARGET: &str = "DisruptionTarget";
 /// Counted from a creation time, which has lost up to a second.
 const SHORTEST_LIFE: SignedDuration = SignedDuration::from_secs(2);
 

@@ -7,6 +7,7 @@
 pub mod admission;
 mod check;
 mod compute;
+mod condition;
 pub mod custom;
 mod expression;
 mod groups;
@@ -21,6 +22,8 @@ mod table;
 mod value;
 mod write;
 
+pub use condition::set_condition;
+pub use groups::{core::service::has_node_ports, extensions::DEFINITION_CLEANUP};
 pub use meta::Metadata;
 pub use pod::containers_of as containers;
 pub use report::{FieldError, Problem, Report};

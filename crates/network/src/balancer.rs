@@ -99,7 +99,7 @@ impl Balancer {
         let publisher = Publisher::new(config, informers, client, "coracle-load-balancer").await?;
         let (all, wake) = (informers.informer::<Service>(), publisher.wake.clone());
         let _subscription = all.subscribe(move |event| {
-            if event.before().into_iter().chain(event.after()).any(|service| is_ours(service)) {
+            if event.versions().any(|service| is_ours(service)) {
                 wake.notify_one();
             }
         });

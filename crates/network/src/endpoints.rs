@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::net::SocketAddrV4;
 use std::sync::Arc;
 
+use coracle_api::well_known::SERVICE_NAME;
 use coracle_client::{Event, Index, Informer, Key};
 use k8s_openapi::api::core::v1::ServicePort;
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
@@ -13,7 +14,7 @@ use crate::rules::Protocol;
 pub type Targets = BTreeSet<SocketAddrV4>;
 
 pub fn service_of(slice: &EndpointSlice) -> Option<Key> {
-    let name = slice.metadata.labels.as_ref()?.get("kubernetes.io/service-name")?;
+    let name = slice.metadata.labels.as_ref()?.get(SERVICE_NAME)?;
     Some(Key::new(slice.metadata.namespace.as_ref()?, name))
 }
 
@@ -23,7 +24,7 @@ pub fn by_service(slices: &Informer<EndpointSlice>) -> Index<EndpointSlice> {
 }
 
 pub fn services_touched(event: &Event<EndpointSlice>) -> impl Iterator<Item = Key> {
-    event.before().into_iter().chain(event.after()).filter_map(|slice| service_of(slice))
+    event.versions().filter_map(|slice| service_of(slice))
 }
 
 pub fn is_ready(endpoint: &Endpoint) -> bool {

@@ -10,7 +10,6 @@ mod care;
 mod cgroup;
 mod config;
 mod cri;
-mod digest;
 mod disk;
 mod error;
 mod grpc;

@@ -2,6 +2,7 @@
 
 use coracle_ambient::Random;
 use coracle_api::pod;
+use coracle_api::well_known::DISRUPTION_TARGET;
 
 use crate::cluster::{Cluster, NodeId, PodInfo, Serial};
 use crate::filters::{Filters, Objection, Reasons, none_available};
@@ -9,7 +10,6 @@ use crate::preemption::{self, Preemption};
 use crate::scores;
 use crate::volumes::Reservation;
 
-pub const DISRUPTION: &str = "DisruptionTarget";
 pub const PREEMPTED: &str = "PreemptionByScheduler";
 
 /// The node on which room is being made for a pod.
@@ -143,5 +143,6 @@ fn unfit(
 
 fn is_being_preempted(pod: &PodInfo) -> bool {
     pod.is_terminating()
-        && pod::condition(&pod.pod, DISRUPTION).is_some_and(|condition| condition.reason.as_deref() == Some(PREEMPTED))
+        && pod::condition(&pod.pod, DISRUPTION_TARGET)
+            .is_some_and(|condition| condition.reason.as_deref() == Some(PREEMPTED))
 }

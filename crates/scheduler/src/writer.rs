@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use coracle_ambient::Clock;
 use coracle_api::pod;
+use coracle_api::well_known::DISRUPTION_TARGET;
 use coracle_client::{
     ALL_NAMESPACES, Clientset, DeleteOptions, Error, EventRecorder, Key, Metadata, Patch, ResourceClient, Result,
     WorkQueue, reference,
@@ -15,7 +16,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
 use crate::driver::Input;
-use crate::search::{DISRUPTION, PREEMPTED};
+use crate::search::PREEMPTED;
 use crate::state::{Action, Decision, Observed, SCHEDULED};
 use crate::volumes::Reservation;
 
@@ -141,7 +142,7 @@ impl Writer {
     async fn preempt(&self, victim: &Pod, preemptor: &Pod, node: Option<&str>) -> bool {
         let (key, uid) = (Key::of(victim), victim.metadata.uid.as_deref().unwrap_or_default());
         let message = format!("{}: preempting to accommodate a higher priority pod", self.name);
-        let condition = self.condition(victim, DISRUPTION, "True", PREEMPTED, &message);
+        let condition = self.condition(victim, DISRUPTION_TARGET, "True", PREEMPTED, &message);
         let outcome = async {
             self.patch_status(victim, json!({"metadata": {"uid": uid}, "status": {"conditions": [condition]}})).await?;
             self.pods.namespace(key.namespace()).metadata().delete(key.name(), &DeleteOptions::default().uid(uid)).await

@@ -250,7 +250,7 @@ impl<'s> Field<'s> {
         self.def.flags.has(Flags::PATCH_MERGE)
     }
 
-    pub fn patch_retains_keys(self) -> bool {
+    fn patch_retains_keys(self) -> bool {
         self.def.flags.has(Flags::PATCH_RETAIN_KEYS)
     }
 

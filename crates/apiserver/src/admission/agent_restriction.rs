@@ -3,6 +3,7 @@
 //! A role cannot say that, since it limits a create by kind alone.
 
 use coracle_api::storage::{CLASS, SELECTED_NODE};
+use coracle_api::well_known::HOSTNAME;
 use coracle_kinds::{Edit, Read};
 use serde_json::{Value, json};
 
@@ -10,8 +11,6 @@ use super::forbidden;
 use crate::access::agent;
 use crate::error::Error;
 use crate::verbs::Call;
-
-const HOSTNAME: &str = "kubernetes.io/hostname";
 
 pub fn write(call: &Call, old: Option<&Value>, new: &Value) -> Result<(), Error> {
     let Some(node) = agent::node_of(call.caller) else { return Ok(()) };

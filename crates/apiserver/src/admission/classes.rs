@@ -1,5 +1,7 @@
 //! What claims and Ingresses take from their classes.
 
+use coracle_api::storage;
+use coracle_api::well_known::DEFAULT_INGRESS_CLASS;
 use coracle_kinds::{Edit, Read};
 use serde_json::Value;
 
@@ -7,13 +9,12 @@ use super::forbidden;
 use crate::error::Error;
 use crate::verbs::Call;
 
+const INGRESS_CLASSES: &str = "ingressclasses.networking.k8s.io";
 const STORAGE_CLASSES: &str = "storageclasses.storage.k8s.io";
-const OLD_STORAGE_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 
 pub fn default_for_claim(call: &Call, claim: &mut Value) -> Result<(), Error> {
-    let marks = ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
-    if claim["metadata"]["annotations"].get(OLD_STORAGE_CLASS).is_none() && !claim.has("spec.storageClassName") {
-        claim.set("spec.storageClassName", default(call, STORAGE_CLASSES, &marks)?);
+    if claim["metadata"]["annotations"].get(storage::CLASS).is_none() && !claim.has("spec.storageClassName") {
+        claim.set("spec.storageClassName", default(call, STORAGE_CLASSES, &storage::DEFAULT_CLASS)?);
     }
     Ok(())
 }
@@ -21,8 +22,7 @@ pub fn default_for_claim(call: &Call, claim: &mut Value) -> Result<(), Error> {
 pub fn default_for_ingress(call: &Call, ingress: &mut Value) -> Result<(), Error> {
     let is_annotated = ingress["metadata"]["annotations"].get("kubernetes.io/ingress.class").is_some();
     if !is_annotated && !ingress.has("spec.ingressClassName") {
-        let marks = ["ingressclass.kubernetes.io/is-default-class"];
-        ingress.set("spec.ingressClassName", default(call, "ingressclasses.networking.k8s.io", &marks)?);
+        ingress.set("spec.ingressClassName", default(call, INGRESS_CLASSES, &[DEFAULT_INGRESS_CLASS])?);
     }
     Ok(())
 }
@@ -41,7 +41,7 @@ pub fn check_expansion(call: &Call, old: Option<&Value>, claim: &Value) -> Resul
     if old.is_none_or(|old| size(claim) <= size(old)) {
         return Ok(());
     }
-    let name = claim["metadata"]["annotations"][OLD_STORAGE_CLASS].as_str();
+    let name = claim["metadata"]["annotations"][storage::CLASS].as_str();
     let class = call.read(STORAGE_CLASSES, "", name.unwrap_or(claim.text("spec.storageClassName")))?;
     if class.is_some_and(|class| class.flag("allowVolumeExpansion")) {
         return Ok(());

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use coracle_api::well_known::{HOSTNAME, MIRROR, REGION, ZONE};
 use coracle_kinds::{Edit, Read};
 use serde_json::Value;
 
-use super::service_account::MIRROR;
 use super::{certificates, forbidden};
 use crate::access::Intent;
 use crate::access::node::{self, LEASES, Needs};
@@ -20,10 +20,10 @@ const OWN_LABELS: [&str; 10] = [
     "failure-domain.beta.kubernetes.io/region",
     "failure-domain.beta.kubernetes.io/zone",
     "kubernetes.io/arch",
-    "kubernetes.io/hostname",
+    HOSTNAME,
     "kubernetes.io/os",
-    "topology.kubernetes.io/region",
-    "topology.kubernetes.io/zone",
+    REGION,
+    ZONE,
 ];
 
 /// Runs `rules` if the caller is a node. They say what it may not do.

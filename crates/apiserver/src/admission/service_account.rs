@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use coracle_api::well_known::MIRROR;
 use coracle_kinds::{Edit, Read};
 use serde_json::{Value, json};
 
@@ -13,7 +14,6 @@ use crate::error::Error;
 use crate::subresources::token::RENEWED_BY_NODE;
 use crate::verbs::Call;
 
-pub const MIRROR: &str = "kubernetes.io/config.mirror";
 const VOLUME_PREFIX: &str = "kube-api-access-";
 const MOUNT_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 /// A pod often follows its namespace more closely than the controller that makes `default` does.

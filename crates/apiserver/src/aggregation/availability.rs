@@ -6,13 +6,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use coracle_kinds::{Edit, Read};
+use coracle_api::causes;
+use coracle_api::well_known::SERVICE_NAME;
+use coracle_kinds::{Edit, Read, set_condition};
 use coracle_tls::Identity;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use http::header::{ACCEPT, ETAG, IF_NONE_MATCH};
 use http::{HeaderValue, Request, Response, StatusCode};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::timeout;
 
 use super::{Api, Description, introduce};
@@ -21,7 +23,7 @@ use crate::catalog::Served;
 use crate::error::Error;
 use crate::http::media::JSON;
 use crate::http::reply::Body;
-use crate::outbound::{Peer, SERVICE_LABEL, Unreachable, causes, read_json};
+use crate::outbound::{Peer, Unreachable, read_json};
 use crate::{Server, metadata};
 
 /// Another server does not announce that it has failed, or that it serves something new.
@@ -76,7 +78,7 @@ async fn check_for_ever(server: &Server, served: &Arc<Served>, api: &Api) -> Res
     let slices = &server.catalog.find("discovery.k8s.io", "v1", "endpointslices")?.collection;
     let mut alarm = Alarm::default()
         .on(&server.catalog.find("", "v1", "services")?.collection, Some((Field::Name, name.clone())))
-        .on_some(slices, Some((Field::Namespace, namespace)), move |slice| slice.label(SERVICE_LABEL) == Some(&name));
+        .on_some(slices, Some((Field::Namespace, namespace)), move |slice| slice.label(SERVICE_NAME) == Some(&name));
     let (mut known, mut retry) = (Description::default(), FIRST_RETRY);
     loop {
         let outcome = resources(server, api, peer).await;
@@ -135,12 +137,10 @@ async fn get(server: &Server, peer: &Peer, path: &str, tag: Option<HeaderValue>)
 
 async fn report(server: &Server, served: &Arc<Served>, api: &Api, fault: Option<&Unreachable>) -> Result<(), Error> {
     let (reason, message) = fault.map_or(("Passed", "all checks passed"), |fault| (fault.reason, &fault.message));
-    let status = if fault.is_some() { "False" } else { "True" };
-    let condition = json!({"type": "Available", "status": status, "reason": reason, "message": message});
-    let now = server.config.clock.now();
+    let now = metadata::stamp(server.config.clock.now()).into();
     let edit = |live: &mut Value| {
         if is_same(live, &api.object) {
-            metadata::set_condition(live, &condition, now);
+            set_condition(&mut live["status"], "Available", fault.is_none(), reason, message, &now);
         }
     };
     server.amend(served, api.name(), Some("status"), &edit).await

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use coracle_kinds::{Edit, Read};
+use coracle_kinds::{DEFINITION_CLEANUP, Edit, Read, set_condition};
 use serde_json::{Value, json};
 
 use super::{alarm_for, served};
@@ -13,10 +13,9 @@ use crate::error::Error;
 use crate::verbs::delete::{self, DeleteOptions};
 use crate::{Server, metadata};
 
-const FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io";
-
 pub fn is_due(family: &Family) -> bool {
-    metadata::is_deleting(family.outline()) && family.outline().texts("metadata.finalizers").any(|it| it == FINALIZER)
+    metadata::is_deleting(family.outline())
+        && family.outline().texts("metadata.finalizers").any(|it| it == DEFINITION_CLEANUP)
 }
 
 /// Returns the definition's name when there is nothing more to do for it.
@@ -51,24 +50,24 @@ async fn sweep(server: &Server, family: &Family, stored: &Arc<Served>) -> Result
         Ok(()) if stored.collection.count() == 0 => return Ok(()),
         Ok(()) => ("InstanceDeletionInProgress", format!("finalizers still hold some {}", stored.resource.plural)),
     };
-    report(server, family, "True", reason, &message).await.and(outcome)
+    report(server, family, true, reason, &message).await.and(outcome)
 }
 
 async fn release(server: &Server, family: &Family) -> Result<(), Error> {
-    report(server, family, "False", "InstanceDeletionCompleted", "removed all instances").await?;
+    report(server, family, false, "InstanceDeletionCompleted", "removed all instances").await?;
     let edit = |live: &mut Value| {
         if live.at("metadata.uid") == family.outline().at("metadata.uid") {
-            live.retain("metadata.finalizers", |it| it != FINALIZER);
+            live.retain("metadata.finalizers", |it| it != DEFINITION_CLEANUP);
         }
     };
     server.amend(served(server)?, &family.name, None, &edit).await
 }
 
-async fn report(server: &Server, family: &Family, status: &str, reason: &str, message: &str) -> Result<(), Error> {
-    let condition = json!({"type": "Terminating", "status": status, "reason": reason, "message": message});
+async fn report(server: &Server, family: &Family, holds: bool, reason: &str, message: &str) -> Result<(), Error> {
     let edit = |live: &mut Value| {
         if live.at("metadata.uid") == family.outline().at("metadata.uid") {
-            metadata::set_condition(live, &condition, server.config.clock.now());
+            let now = metadata::stamp(server.config.clock.now()).into();
+            set_condition(&mut live["status"], "Terminating", holds, reason, message, &now);
         }
     };
     server.amend(served(server)?, &family.name, Some("status"), &edit).await

@@ -2,6 +2,7 @@
 
 use coracle_api::json::{self, Parsed};
 use coracle_api::selector::Selector;
+use coracle_api::well_known::DISRUPTION_TARGET;
 use coracle_kinds::{Edit, Read};
 use http::StatusCode;
 use serde_json::{Value, json};
@@ -112,10 +113,10 @@ fn spend(call: &Call, mut budget: Value, pod: &Value) -> Result<Option<Value>, E
 
 /// With the condition by which a Job's failure policy tells an eviction from a fault.
 fn marked(call: &Call, mut pod: Value) -> Result<Value, Error> {
-    if pod.condition("DisruptionTarget") != "True" {
-        pod.retain("status.conditions", |condition| condition["type"] != "DisruptionTarget");
+    if pod.condition(DISRUPTION_TARGET) != "True" {
+        pod.retain("status.conditions", |condition| condition["type"] != DISRUPTION_TARGET);
         let condition = json!({
-            "type": "DisruptionTarget",
+            "type": DISRUPTION_TARGET,
             "status": "True",
             "reason": "EvictionByEvictionAPI",
             "message": "Eviction API: evicting",

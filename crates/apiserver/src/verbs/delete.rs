@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use coracle_api::json;
+use coracle_api::well_known::{FOREGROUND, ORPHAN};
 use coracle_kinds::Problem;
 use futures::stream::{self, StreamExt};
 use http::{HeaderMap, StatusCode};
@@ -20,8 +21,6 @@ use crate::http::reply::{self, Reply};
 use crate::render::Renderer;
 use crate::{admission, metadata};
 
-const ORPHAN: &str = "orphan";
-const FOREGROUND: &str = "foregroundDeletion";
 /// How many objects of a collection are deleted at a time, so that they share commits.
 const CONCURRENCY: usize = 64;
 

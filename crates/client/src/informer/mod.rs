@@ -118,6 +118,13 @@ impl<K> Event<K> {
             Self::Deleted(_) => None,
         }
     }
+
+    /// The object [before](Self::before) the change and then [after](Self::after) it, as far as it existed.
+    ///
+    /// A change of a label or an owner concerns both whom the object has left and whom it has joined.
+    pub fn versions(&self) -> impl Iterator<Item = &Arc<K>> {
+        self.before().into_iter().chain(self.after())
+    }
 }
 
 const ONE_TYPE: &str = "a cache holds objects of its informer's type alone";

@@ -30,8 +30,7 @@ pub fn start(engine: &mut Engine) {
     let mut controller = Controller::new("cronjob-controller");
     controller.watch(&crons, itself);
     controller.watch(&jobs, |event, queue| {
-        let versions = event.before().into_iter().chain(event.after());
-        versions.filter_map(|job| controller_key::<CronJob>(&**job)).for_each(|key| queue.add(key));
+        event.versions().filter_map(|job| controller_key::<CronJob>(&**job)).for_each(|key| queue.add(key));
     });
     let children = Children::new(&jobs);
     engine.run(controller, move |key, context| {

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use coracle_api::placement::taints;
 use coracle_api::pod;
 use coracle_api::selector::Selector;
+use coracle_api::well_known::TEMPLATE_GENERATION;
 use coracle_client::{Key, ResourceExt};
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::{ControllerRevision, DaemonSet, DaemonSetSpec, DaemonSetStatus};
@@ -25,8 +26,6 @@ use crate::object::{Meta, unless_empty};
 use crate::ownership::{self, Children};
 use crate::pods::{self, BURST};
 use crate::versions::given;
-
-const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
 
 pub fn start(engine: &mut Engine) {
     let (sets, pods) = (engine.informers.informer::<DaemonSet>(), engine.informers.informer::<Pod>());

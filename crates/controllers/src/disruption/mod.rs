@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use coracle_api::pod::{self, Round, scaled};
 use coracle_api::selector::Selector;
+use coracle_api::well_known::DISRUPTION_TARGET;
 use coracle_client::{Key, ResourceExt};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
@@ -19,7 +20,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use self::scale::Scales;
 use crate::engine::{Controller, Engine, Note, Operation, Plan, itself};
 use crate::object::{Meta, put, stamp, truth, unless_empty};
-use crate::pods::{self, DISRUPTION_TARGET};
+use crate::pods;
 use crate::versions::field;
 
 const ACCOUNT: &str = "disruption-controller";
@@ -37,7 +38,7 @@ pub fn start(engine: &mut Engine) {
     controller.watch(&pods, move |event, queue| {
         for budget in all.list(event.object().home()) {
             let selector = selector(&budget);
-            if event.before().into_iter().chain(event.after()).any(|pod| pod.matches(&selector)) {
+            if event.versions().any(|pod| pod.matches(&selector)) {
                 queue.add(Key::of(&*budget));
             }
         }

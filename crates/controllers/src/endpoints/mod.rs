@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use coracle_api::pod;
 use coracle_api::selector::Selector;
+use coracle_api::well_known::ZONE;
 use coracle_client::{Event, Index, Informer, Key, ResourceExt, WorkQueue};
 use k8s_openapi::api::core::v1::{Endpoints, Node, ObjectReference, Pod, Service, ServicePort, ServiceSpec};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -22,7 +23,6 @@ use crate::engine::{Controller, Engine, Plan, itself};
 use crate::object::Meta;
 
 const HEADLESS: &str = "service.kubernetes.io/headless";
-const ZONE: &str = "topology.kubernetes.io/zone";
 
 pub fn start(engine: &mut Engine) {
     let (services, pods) = (engine.informers.informer::<Service>(), engine.informers.informer::<Pod>());
@@ -113,8 +113,7 @@ fn start_mirror(engine: &mut Engine, services: Informer<Service>, endpoints: Inf
 fn watch_slices(engine: &Engine, controller: &mut Controller, manager: &'static str) -> Index<EndpointSlice> {
     let slices = engine.informers.informer::<EndpointSlice>();
     controller.watch(&slices, move |event, queue| {
-        let versions = event.before().into_iter().chain(event.after());
-        versions.filter_map(|slice| packing::service_of(slice, manager)).for_each(|key| queue.add(key));
+        event.versions().filter_map(|slice| packing::service_of(slice, manager)).for_each(|key| queue.add(key));
     });
     slices.index(manager, move |slice| packing::service_of(slice, manager).iter().map(Key::to_string).collect())
 }
@@ -143,7 +142,7 @@ impl Selection {
     }
 
     fn enqueue_services(&self, event: &Event<Pod>, queue: &WorkQueue<Key>) {
-        for pod in event.before().into_iter().chain(event.after()) {
+        for pod in event.versions() {
             let services = labels_once_addressed(pod).into_iter().flat_map(|label| self.services.get(&label));
             for service in services {
                 let mut required = service.spec.iter().flat_map(|spec| spec.selector.iter().flatten());

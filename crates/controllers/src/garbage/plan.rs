@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use coracle_api::well_known::{FOREGROUND, ORPHAN};
 use coracle_client::{DeleteOptions, GroupVersionResource, Metadata, Propagation, ResourceExt};
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -12,9 +13,6 @@ use serde_json::{Value, json};
 
 use crate::engine::{Action, Expectation, Note, Operation, Plan, Target};
 use crate::object::Meta;
-
-const ORPHAN: &str = "orphan";
-const FOREGROUND: &str = "foregroundDeletion";
 
 pub struct Item {
     pub resource: GroupVersionResource,

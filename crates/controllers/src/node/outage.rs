@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use coracle_api::placement::taints;
+use coracle_api::well_known::{REGION, ZONE};
 use coracle_client::WorkQueue;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Node, Taint};
@@ -19,7 +20,6 @@ use crate::object::{Meta, stamp};
 const EFFECT: &str = "NoExecute";
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
 const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
-const ZONE: [&str; 2] = ["topology.kubernetes.io/region", "topology.kubernetes.io/zone"];
 const LARGE_ZONE: usize = 50;
 
 /// Returns the queue by which it is told that a pulse has changed.
@@ -96,7 +96,7 @@ fn plan(
         if taints(node).iter().any(|taint| is_ours(taint) && Some(taint.key.as_str()) != wanted) {
             writes.push(retaint(node, wanted, now));
         }
-        zones.entry(ZONE.map(|label| node.label(label))).or_default().push(node);
+        zones.entry([REGION, ZONE].map(|label| node.label(label))).or_default().push(node);
     }
     for zone in zones.values() {
         let next = zone.iter().find_map(|node| Some((node, called_for(node).filter(|_| present(node).is_none())?)));

@@ -24,8 +24,7 @@ pub fn start(engine: &mut Engine) {
 }
 
 fn claim_of(volume: &PersistentVolume) -> Option<Key> {
-    storage::claim_ref(volume)
-        .map(|it| Key::new(it.namespace.as_deref().unwrap_or(""), it.name.as_deref().unwrap_or("")))
+    storage::claim_ref(volume).map(Key::from)
 }
 
 fn claims_of(pod: &Pod) -> impl Iterator<Item = Key> {

@@ -11,7 +11,10 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use x509_parser::pem::Pem;
 
-use crate::value::{Edit, Read};
+use crate::{
+    set_condition,
+    value::{Edit, Read},
+};
 
 pub(crate) const APPROVAL: &str = "api-approved.kubernetes.io";
 
@@ -82,24 +85,6 @@ fn accept(wanted: &Value, held: &Value, rivals: &[Value]) -> (Value, Option<(&'s
     }
     names.copy("categories", wanted);
     (names, conflict)
-}
-
-/// A condition keeps its time for as long as it keeps its status.
-pub(crate) fn set_condition(status: &mut Value, kind: &str, holds: bool, reason: &str, message: &str, now: &Value) {
-    let word = if holds { "True" } else { "False" };
-    let mut new =
-        json!({"type": kind, "status": word, "lastTransitionTime": now, "reason": reason, "message": message});
-    let mut conditions = status.list("conditions").to_vec();
-    match conditions.iter_mut().find(|condition| condition["type"] == kind) {
-        Some(old) => {
-            if old["status"] == word && old.has("lastTransitionTime") {
-                new.copy("lastTransitionTime", old);
-            }
-            *old = new;
-        }
-        None => conditions.push(new),
-    }
-    status.set("conditions", conditions);
 }
 
 #[derive(Clone, Copy, PartialEq)]

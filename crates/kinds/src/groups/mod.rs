@@ -9,7 +9,7 @@ mod coordination;
 pub(crate) mod core;
 mod discovery;
 mod events;
-mod extensions;
+pub(crate) mod extensions;
 mod flowcontrol;
 pub(crate) mod metrics;
 mod networking;

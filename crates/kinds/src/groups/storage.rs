@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use coracle_api::storage::DEFAULT_CLASS;
 use serde_json::{Value, json};
 
 use super::core::volume;
@@ -218,8 +219,6 @@ fn audiences(driver: &Value) -> String {
 }
 
 fn class_name(class: &Value) -> String {
-    let annotations =
-        ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
-    let is_default = annotations.iter().any(|name| class.at("metadata.annotations")[name] == "true");
+    let is_default = DEFAULT_CLASS.iter().any(|name| class.at("metadata.annotations")[name] == "true");
     format!("{}{}", class.text("metadata.name"), if is_default { " (default)" } else { "" })
 }

@@ -11,6 +11,7 @@ mod update;
 pub(crate) mod volumes;
 pub(crate) mod warnings;
 
+use coracle_api::well_known::MIRROR;
 use serde_json::Value;
 
 pub(crate) use self::{defaults::template as default_template, prepare::template as prepare_template};
@@ -25,7 +26,6 @@ use crate::{
 
 /// The lists of containers in a pod's spec.
 const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
-const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 
 pub(crate) const POD: Kind = Kind {
     short_names: &["po"],
@@ -123,7 +123,7 @@ pub(crate) fn template(template: Check) {
 
 /// The annotations that mean something to the API server.
 fn annotations(map: Check, spec: Check) {
-    map.key(MIRROR_ANNOTATION).when(!spec.has("nodeName")).unwanted("a mirror pod must have spec.nodeName");
+    map.key(MIRROR).when(!spec.has("nodeName")).unwanted("a mirror pod must have spec.nodeName");
     map.key("controller.kubernetes.io/pod-deletion-cost").is(|cost| {
         let is_plain = cost == "0" || !cost.starts_with(['+', '0']);
         crate::syntax::ensure(is_plain && cost.parse::<i32>().is_ok(), "must be a 32-bit integer")

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use coracle_api::well_known::MIRROR;
 use serde_json::Value;
 
-use super::{MIRROR_ANNOTATION, is_sidecar, prepare::qos_class, scheduling::REQUIRED, security::APP_ARMOR_PREFIX};
+use super::{is_sidecar, prepare::qos_class, scheduling::REQUIRED, security::APP_ARMOR_PREFIX};
 use crate::{
     check::Check,
     syntax::{dns_subdomain, ip, parse_ip, qualified_name},
@@ -27,7 +28,7 @@ pub(super) fn check(pod: Check) {
 fn annotations(map: Check) {
     let keys: BTreeSet<_> = map.value.members("").chain(map.old.members("")).map(|(key, _)| key).collect();
     keys.into_iter()
-        .filter(|key| *key == MIRROR_ANNOTATION || key.starts_with(APP_ARMOR_PREFIX))
+        .filter(|key| *key == MIRROR || key.starts_with(APP_ARMOR_PREFIX))
         .for_each(|key| _ = map.key(key).frozen());
 }
 
@@ -109,7 +110,7 @@ fn ephemeral_containers(list: Check) {
 }
 
 pub(super) fn can_resize(pod: &Value) -> bool {
-    let is_static = pod.at("metadata.annotations").get(MIRROR_ANNOTATION).is_some();
+    let is_static = pod.at("metadata.annotations").get(MIRROR).is_some();
     !is_static && pod.text("spec.os.name") != "windows" && !pod.has("spec.resources")
 }
 

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use coracle_api::well_known::{REGION, ZONE};
+
 use super::{
     containers,
     scheduling::{PREFERRED, REQUIRED},
@@ -17,8 +19,8 @@ const OLD_NODE_LABELS: [(&str, &str); 5] = [
     ("beta.kubernetes.io/arch", "kubernetes.io/arch"),
     ("beta.kubernetes.io/os", "kubernetes.io/os"),
     ("beta.kubernetes.io/instance-type", "node.kubernetes.io/instance-type"),
-    ("failure-domain.beta.kubernetes.io/region", "topology.kubernetes.io/region"),
-    ("failure-domain.beta.kubernetes.io/zone", "topology.kubernetes.io/zone"),
+    ("failure-domain.beta.kubernetes.io/region", REGION),
+    ("failure-domain.beta.kubernetes.io/zone", ZONE),
 ];
 
 pub(super) fn check(pod: Check) {

@@ -16,6 +16,7 @@ use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 
+use coracle_api::well_known::DEFAULT_INGRESS_CLASS;
 use coracle_client::{
     ALL_NAMESPACES, Clientset, DeleteOptions, InformerFactory, Key, Lister, ResourceExt, Subscription,
 };
@@ -33,7 +34,6 @@ use crate::{Config, Error, listen, own};
 
 const CONTROLLER: &str = "coracle.dev/ingress";
 const CLASS: &str = "coracle";
-const IS_DEFAULT: &str = "ingressclass.kubernetes.io/is-default-class";
 const OLD_CLASS: &str = "kubernetes.io/ingress.class";
 const HTTP: u16 = 80;
 const HTTPS: u16 = 443;
@@ -79,7 +79,7 @@ pub async fn start(config: &Config, informers: &InformerFactory, client: Clients
         served: BTreeSet::new(),
         _subscriptions,
     };
-    let metadata = json!({"name": CLASS, "annotations": {IS_DEFAULT: is_default.to_string()}});
+    let metadata = json!({"name": CLASS, "annotations": {DEFAULT_INGRESS_CLASS: is_default.to_string()}});
     let class = json!({"metadata": metadata, "spec": {"controller": CONTROLLER}});
     let mut tasks = JoinSet::new();
     tasks.spawn(own::keep(classes, client.networking_v1().ingress_classes(), class).await);
@@ -107,7 +107,7 @@ fn is_ours(class: &IngressClass) -> bool {
 }
 
 fn is_default(class: &IngressClass) -> bool {
-    class.annotations().get(IS_DEFAULT).is_some_and(|value| value == "true")
+    class.annotations().get(DEFAULT_INGRESS_CLASS).is_some_and(|value| value == "true")
 }
 
 /// An Ingress that names no class is the newest default class's.

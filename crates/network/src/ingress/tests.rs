@@ -175,7 +175,7 @@ fn a_secret_is_read_as_people_save_it_and_its_key_must_fit() {
 #[test]
 fn an_ingress_is_ours_by_its_class_its_old_annotation_or_the_default() {
     let class = |name, controller, is_default: &str| {
-        let metadata = json!({"name": name, "annotations": {IS_DEFAULT: is_default}});
+        let metadata = json!({"name": name, "annotations": {DEFAULT_INGRESS_CLASS: is_default}});
         from_value(json!({"metadata": metadata, "spec": {"controller": controller}})).unwrap()
     };
     let classes = [class("coracle", CONTROLLER, "true"), class("nginx", CONTROLLER, ""), class("other", "x/y", "")];

@@ -14,6 +14,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use coracle_api::well_known::ZONE;
 use coracle_client::{Event, Index, InformerFactory, Key, Lister, ResourceExt, Subscription};
 use k8s_openapi::api::core::v1::{Node, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -25,8 +26,6 @@ use self::plan::Here;
 pub use self::plan::OTHER_PROXY;
 use crate::rules::{Signal, Source, Table};
 use crate::{Error, endpoints};
-
-const ZONE: &str = "topology.kubernetes.io/zone";
 
 pub struct Proxy {
     table: &'static str,

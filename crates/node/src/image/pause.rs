@@ -2,10 +2,10 @@
 
 use std::io;
 
+use coracle_tls::sha256;
 use serde_json::json;
 
 use super::archive::append;
-use crate::digest::sha256;
 use crate::{Error, RuntimeConfig, host};
 
 /// Raise the tag whenever the program changes: an image that is already there is kept.

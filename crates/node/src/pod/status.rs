@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use coracle_api::pod::condition;
+use coracle_api::well_known::DISRUPTION_TARGET;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{
     Container, ContainerState, ContainerStateRunning, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus,
@@ -234,5 +235,5 @@ fn passing_conditions(at: Situation) -> impl Iterator<Item = (&'static str, Why)
         None => (restarts || at.wants_resize()).then(|| (RESIZING, Why::default())),
     };
     let eviction = at.memory.ending.as_ref().filter(|ending| ending.reason == EVICTED);
-    resize.into_iter().chain(eviction.map(|it| ("DisruptionTarget", ("TerminationByKubelet", it.message.clone()))))
+    resize.into_iter().chain(eviction.map(|it| (DISRUPTION_TARGET, ("TerminationByKubelet", it.message.clone()))))
 }

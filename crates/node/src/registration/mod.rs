@@ -7,6 +7,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use coracle_ambient::Clock;
+use coracle_api::well_known::HOSTNAME;
 use coracle_client::{Clientset, Informer, Key, Patch};
 use k8s_openapi::api::core::v1::{Node, NodeStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -76,7 +77,7 @@ impl Registration {
     /// could delete it may be in this process.
     pub async fn register(&self) -> Result<Arc<Node>, Error> {
         let labels = json!({
-            "kubernetes.io/hostname": coracle_api::name::host_label(&self.name),
+            HOSTNAME: coracle_api::name::host_label(&self.name),
             "kubernetes.io/os": "linux",
             "kubernetes.io/arch": host::ARCHITECTURE,
             "beta.kubernetes.io/os": "linux",

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use coracle_client::Clientset;
 use coracle_tls::Identity;
+use coracle_tls::sha256;
 use http::header::AUTHORIZATION;
 use http::{Method, StatusCode, request};
 use k8s_openapi::api::authentication::v1::TokenReview;
@@ -15,7 +16,6 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{Refusal, broken};
-use crate::digest::sha256;
 
 /// How long a token or a right that was taken away may still work here.
 const REMEMBERED_FOR: Duration = Duration::from_secs(10);

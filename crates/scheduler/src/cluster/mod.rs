@@ -21,7 +21,7 @@ pub use self::amounts::Amounts;
 pub use self::census::{Census, Counted, TallyId};
 pub use self::node::{NodeId, NodeInfo, Traits, no_schedule};
 pub use self::pod::{HostPort, PodInfo, Serial};
-pub use self::terms::{Effect, Namespaces, PodSet, Spread, Term, ZONE, selector};
+pub use self::terms::{Effect, Namespaces, PodSet, Spread, Term, selector};
 pub use self::topology::Partition;
 use crate::preemption::Budget;
 use crate::volumes::Storage;

@@ -5,14 +5,12 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use coracle_api::selector::Selector;
+use coracle_api::well_known::{HOSTNAME, ZONE};
 use coracle_client::ResourceExt;
 use k8s_openapi::api::core::v1::{Pod, PodAffinityTerm, PodSpec, TopologySpreadConstraint, WeightedPodAffinityTerm};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 use super::{Partition, PodInfo};
-
-pub const HOSTNAME: &str = "kubernetes.io/hostname";
-pub const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// Each namespace's labels.
 pub type Namespaces = HashMap<String, BTreeMap<String, String>>;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use coracle_api::selector::Selector;
+use coracle_api::storage::claim_ref;
 use coracle_client::{Key, Object, ResourceExt};
 use k8s_openapi::Resource;
 use k8s_openapi::api::apps::v1::{ReplicaSet, ReplicaSetSpec, StatefulSet, StatefulSetSpec};
@@ -16,7 +17,6 @@ use super::Scheduler;
 use super::waiting::Change;
 use crate::cluster::selector;
 use crate::preemption::Budget;
-use crate::volumes::claim_of;
 
 pub trait Observed: Object<DynamicType = ()> {
     /// Takes the latest state of the object with this key; `None` if it is gone.
@@ -96,7 +96,7 @@ impl Observed for PersistentVolume {
     fn observe(scheduler: &mut Scheduler, key: &Key, volume: Option<Arc<Self>>) {
         let old = scheduler.cluster.storage.volumes.set(key, volume.clone());
         for version in old.iter().chain(&volume) {
-            scheduler.waiting.tell(claim_of(version).map_or(Change::Storage, Change::Claim));
+            scheduler.waiting.tell(claim_ref(version).map(Key::from).map_or(Change::Storage, Change::Claim));
         }
     }
 }

@@ -12,7 +12,7 @@ use coracle_client::{Key, ResourceExt};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 
-pub use self::storage::{Reservation, Storage, claim_of};
+pub use self::storage::{Reservation, Storage};
 use crate::cluster::{Cluster, NodeInfo, PodInfo};
 use crate::filters::{Objection, Verdict, unless};
 

@@ -3,19 +3,18 @@
 use coracle_api::placement::Host;
 use coracle_api::quantity::Quantity;
 use coracle_api::storage;
+use coracle_api::well_known::{REGION, ZONE};
 use coracle_client::ResourceExt;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, TopologySelectorTerm};
 use k8s_openapi::api::storage::v1::StorageClass;
 
 use super::Storage;
-use crate::cluster::{ZONE, selector};
+use crate::cluster::selector;
 use crate::filters::{Objection, Verdict, unless};
 
 /// The labels that place a volume without node affinity, each after its older name.
-const PLACES: [[&str; 2]; 2] = [
-    ["failure-domain.beta.kubernetes.io/zone", ZONE],
-    ["failure-domain.beta.kubernetes.io/region", "topology.kubernetes.io/region"],
-];
+const PLACES: [[&str; 2]; 2] =
+    [["failure-domain.beta.kubernetes.io/zone", ZONE], ["failure-domain.beta.kubernetes.io/region", REGION]];
 
 pub fn by_affinity(volume: &PersistentVolume, host: Host) -> bool {
     let required = volume.spec.as_ref().and_then(|spec| spec.node_affinity.as_ref()?.required.as_ref());

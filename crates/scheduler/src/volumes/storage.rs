@@ -76,7 +76,8 @@ impl Default for Storage {
         Self {
             claims: Table::plain(),
             volumes: Table::grouped(|volume| {
-                Some(claim_of(volume).map_or_else(|| storage::volume_class(volume).to_owned(), |key| key.to_string()))
+                let claim = storage::claim_ref(volume).map(Key::from);
+                Some(claim.map_or_else(|| storage::volume_class(volume).to_owned(), |key| key.to_string()))
             }),
             classes: Table::plain(),
             drivers: Table::plain(),
@@ -85,11 +86,6 @@ impl Default for Storage {
             attachments: Table::grouped(|attachment| Some(attachment.spec.node_name.clone())),
         }
     }
-}
-
-pub fn claim_of(volume: &PersistentVolume) -> Option<Key> {
-    let reference = storage::claim_ref(volume)?;
-    Some(Key::new(reference.namespace.as_deref().unwrap_or_default(), reference.name.as_deref().unwrap_or_default()))
 }
 
 /// An object as it must be written before a pod's claim can be bound.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use coracle_api::placement::{self, SIMULATED, is_simulated};
+use coracle_api::well_known::HOSTNAME;
 use coracle_client::{ApplyOptions, Error, Key, Patch, Resource, ResourceExt, Result, retry_on_conflict};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
@@ -44,7 +45,7 @@ impl Fleet {
         if self.nodes.lister().get(&Key::new("", name)).is_some_and(|other| !is_simulated(&other)) {
             return Err(Error::Request(format!("there is a node {name:?} already, which is not simulated")));
         }
-        let shape = shape.clone().label("kubernetes.io/hostname", name).label(SIMULATED, "true");
+        let shape = shape.clone().label(HOSTNAME, name).label(SIMULATED, "true");
         let nodes = self.client.core_v1().nodes();
         let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": shape.labels}});
         let options = ApplyOptions::new(MANAGER).force();

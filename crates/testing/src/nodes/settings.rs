@@ -76,6 +76,6 @@ impl NodeShape {
 
     /// Sets the label `topology.kubernetes.io/zone`.
     pub fn zone(self, zone: impl Into<String>) -> Self {
-        self.label("topology.kubernetes.io/zone", zone)
+        self.label(coracle_api::well_known::ZONE, zone)
     }
 }

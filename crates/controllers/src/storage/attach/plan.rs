@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use coracle_api::storage;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{AttachedVolume, Node, Pod};
 use k8s_openapi::api::storage::v1::{VolumeAttachment, VolumeAttachmentSource, VolumeAttachmentSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use ring::digest::{SHA256, digest};
 use serde_json::json;
 
 use crate::engine::{Note, Operation, Plan};
@@ -30,15 +30,12 @@ pub struct Disk {
 }
 
 impl Disk {
-    /// What a node's status calls it.
     fn unique_name(&self) -> String {
-        format!("kubernetes.io/csi/{}^{}", self.driver, self.handle)
+        storage::unique_name(&self.driver, &self.handle)
     }
 
-    /// A node works this out too, to find the attachment.
     fn attachment_name(&self, node: &str) -> String {
-        let hash = digest(&SHA256, [&self.handle, &self.driver, node].concat().as_bytes());
-        hash.as_ref().iter().fold("csi-".to_owned(), |name, byte| format!("{name}{byte:02x}"))
+        storage::attachment_name(&self.driver, &self.handle, node, coracle_tls::sha256)
     }
 
     fn users_on(&self, node: &str) -> impl Iterator<Item = &Arc<Pod>> {

@@ -12,12 +12,6 @@ use super::{is_unscheduled, volume};
 use crate::engine::{Note, Operation, Plan};
 use crate::object::Meta;
 
-/// Either tells the provisioner that it names to make the claim's volume.
-pub const PROVISIONER: [&str; 2] =
-    ["volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner"];
-const IS_DEFAULT: [&str; 2] =
-    ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
-
 pub struct Surroundings {
     /// The volume that the claim names.
     pub named: Option<Arc<PersistentVolume>>,
@@ -90,7 +84,7 @@ fn seek(claim: &PersistentVolumeClaim, around: &Surroundings) -> Plan {
 
 /// Of several, the newest, and then the first by name.
 fn default_class(classes: &[Arc<StorageClass>]) -> Option<&Arc<StorageClass>> {
-    let defaults = classes.iter().filter(|class| IS_DEFAULT.iter().any(|key| class.annotation(key) == Some("true")));
+    let defaults = classes.iter().filter(|class| storage::is_default(class));
     defaults.min_by_key(|class| (Reverse(class.created()), class.name()))
 }
 
@@ -107,7 +101,7 @@ fn provision(claim: &PersistentVolumeClaim, provisioner: &str) -> Plan {
     if provisioner.starts_with("kubernetes.io/") {
         return warn(claim, "ProvisioningFailed", format!("no volume plugin matched name: {provisioner}"));
     }
-    if PROVISIONER.iter().all(|key| claim.annotation(key) == Some(provisioner)) {
+    if storage::PROVISIONER.iter().all(|key| claim.annotation(key) == Some(provisioner)) {
         let message = format!(
             "Waiting for a volume to be created either by the external provisioner '{provisioner}' or manually by the \
              system administrator. If volume creation is delayed, please verify that the provisioner is running and \
@@ -116,7 +110,7 @@ fn provision(claim: &PersistentVolumeClaim, provisioner: &str) -> Plan {
         return tell(claim, "ExternalProvisioning", message);
     }
     let mut addressed = claim.clone();
-    addressed.annotations_mut().extend(PROVISIONER.map(|key| (key.to_owned(), provisioner.to_owned())));
+    addressed.annotations_mut().extend(storage::PROVISIONER.map(|key| (key.to_owned(), provisioner.to_owned())));
     Plan::of([Operation::replace(&addressed)])
 }
 

@@ -1,14 +1,12 @@
 //! The next step for one volume, other than binding it: making it available, or releasing it.
 
-use coracle_api::storage::{self, BOUND_BY_CONTROLLER};
+use coracle_api::storage::{self, BOUND_BY_CONTROLLER, PROVISIONED_BY};
 use coracle_client::{GroupVersionResource, ResourceExt};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 
 use super::claim_of;
 use crate::engine::{Action, Expectation, Note, Operation, Plan, Target};
 use crate::object::Meta;
-
-pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 
 /// `claim` is whichever has the name that the volume points to.
 pub fn plan(volume: &PersistentVolume, claim: Option<&PersistentVolumeClaim>) -> Plan {

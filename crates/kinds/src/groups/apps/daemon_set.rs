@@ -1,5 +1,6 @@
 //! DaemonSets.
 
+use coracle_api::well_known::TEMPLATE_GENERATION;
 use serde_json::{Value, json};
 
 use super::{CONTAINERS, IMAGES, SELECTOR, counts, endless, is_zero, selector, selects};
@@ -11,9 +12,6 @@ use crate::{
     table::{AGE, Cell::*, NAME, column},
     value::{Edit, Read},
 };
-
-/// Counts the changes to the template, for clients from before there were ControllerRevisions.
-const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
 
 pub(super) const DAEMON_SET: Kind = Kind {
     short_names: &["ds"],

@@ -13,14 +13,15 @@ use super::admission::webhook::{client_config, review_versions};
 use crate::{
     Metadata, Write,
     check::Check,
-    custom::names::{APPROVAL, Approval, approval, has_unsound_bundle, set_condition},
+    custom::names::{APPROVAL, Approval, approval, has_unsound_bundle},
     kind::{Habit, Kind, STATUS},
+    set_condition,
     syntax::{Syntax, dns_1035_label, dns_subdomain, ensure},
     value::{Edit, Read},
 };
 
 /// Keeps a deleted definition until its objects are gone.
-const CLEANUP: &str = "customresourcecleanup.apiextensions.k8s.io";
+pub const DEFINITION_CLEANUP: &str = "customresourcecleanup.apiextensions.k8s.io";
 
 pub(super) const V1: &[Kind] = &[Kind {
     short_names: &["crd", "crds"],
@@ -76,8 +77,8 @@ fn prepare(definition: &mut Value, write: &Write) {
 /// The condition is dated by `metadata.deletionTimestamp`.
 fn begin_deletion(definition: &mut Value) {
     let mut finalizers = definition.list("metadata.finalizers").to_vec();
-    if !finalizers.iter().any(|finalizer| finalizer == CLEANUP) {
-        finalizers.push(CLEANUP.into());
+    if !finalizers.iter().any(|finalizer| finalizer == DEFINITION_CLEANUP) {
+        finalizers.push(DEFINITION_CLEANUP.into());
         definition.set("metadata.finalizers", finalizers);
     }
     let (now, message) = (definition.at("metadata.deletionTimestamp").clone(), "its objects are about to be deleted");

@@ -2,12 +2,12 @@
 
 use coracle_api::storage;
 use coracle_client::{Key, ResourceExt};
+use coracle_tls::sha256;
 use k8s_openapi::api::core::v1::{CSIVolumeSource, PersistentVolume, Pod, SecretReference};
 use k8s_openapi::api::storage::v1::CSIDriverSpec;
 
 use super::KUBELET;
 use super::messages::{self, Choice, Empty, Map, MountVolume, VolumeCapability};
-use crate::digest::sha256;
 
 /// A volume of a CSI driver, whether a PersistentVolume or a pod itself describes it.
 #[derive(Debug, Default)]
@@ -91,11 +91,11 @@ impl Source {
     /// What a node's status calls the volume, if it must be attached.
     pub fn attached_as(&self, driver: &CSIDriverSpec) -> Option<String> {
         (!self.is_inline && driver.attach_required != Some(false))
-            .then(|| format!("kubernetes.io/csi/{}^{}", self.driver, self.handle))
+            .then(|| storage::unique_name(&self.driver, &self.handle))
     }
 
     pub fn attachment(&self, node: &str) -> String {
-        format!("csi-{}", hash(&[&self.handle, &self.driver, node]))
+        storage::attachment_name(&self.driver, &self.handle, node, sha256)
     }
 
     pub fn staging_path(&self) -> String {

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use coracle_api::storage;
+use coracle_api::storage::{self, DEFAULT_CLASS, PROVISIONED_BY, PROVISIONER};
+use coracle_api::well_known::HOSTNAME;
 use coracle_client::{ResourceExt, reference};
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, TopologySelectorTerm};
 use k8s_openapi::api::storage::v1::StorageClass;
@@ -15,17 +16,12 @@ pub const NAME: &str = "coracle.dev/local";
 pub const CLASS: &str = "coracle-local";
 /// Keeps a volume that is deleted before its claim, until its reclaim policy has been followed.
 pub const FINALIZER: &str = "coracle.dev/local";
-const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
-const IS_DEFAULT: &str = "storageclass.kubernetes.io/is-default-class";
-const IS_DEFAULT_BETA: &str = "storageclass.beta.kubernetes.io/is-default-class";
-const HOSTNAME: &str = "kubernetes.io/hostname";
 
 /// Our own class, which is the default unless one of `others` is.
 pub fn class<'a>(mut others: impl Iterator<Item = &'a StorageClass>) -> Value {
-    let says = |other: &StorageClass, key| other.annotations().get(key).is_some_and(|it| it == "true");
-    let is_default = !others.any(|other| says(other, IS_DEFAULT) || says(other, IS_DEFAULT_BETA));
+    let is_default = !others.any(storage::is_default);
     json!({
-        "metadata": {"name": CLASS, "annotations": {IS_DEFAULT: is_default.to_string()}},
+        "metadata": {"name": CLASS, "annotations": {DEFAULT_CLASS[0]: is_default.to_string()}},
         "provisioner": NAME,
         "volumeBindingMode": "WaitForFirstConsumer",
         "allowVolumeExpansion": true,
@@ -42,7 +38,7 @@ pub fn is_due(claim: &PersistentVolumeClaim, class: &StorageClass, node: &Node) 
     let is_anywhere =
         || !storage::waits_for_consumer(class) && (topologies.is_empty() || topologies.iter().any(allows));
     // The binder says so once it has found no volume that exists already.
-    claim.annotations().get("volume.kubernetes.io/storage-provisioner").is_some_and(|name| name == NAME)
+    claim.annotations().get(PROVISIONER[0]).is_some_and(|name| name == NAME)
         && class.provisioner == NAME
         && storage::volume_name(claim).is_none()
         && claim.metadata.deletion_timestamp.is_none()
@@ -136,7 +132,7 @@ mod tests {
     }
 
     fn claim(selected: Option<&str>) -> PersistentVolumeClaim {
-        let mut annotations = json!({"volume.kubernetes.io/storage-provisioner": NAME});
+        let mut annotations = json!({PROVISIONER[0]: NAME});
         selected.inspect(|name| annotations[storage::SELECTED_NODE] = json!(name));
         let metadata = json!({"name": "c".repeat(253), "namespace": "ns", "uid": "u", "annotations": annotations});
         from_value(json!({"metadata": metadata, "spec": {"resources": {"requests": {"storage": "1Gi"}}}})).unwrap()
@@ -156,9 +152,9 @@ mod tests {
 
     #[test]
     fn our_class_does_not_take_the_place_of_another_default() {
-        assert_eq!(class([own_class()].iter())["metadata"]["annotations"][IS_DEFAULT], "false");
-        let older = from_value(json!({"metadata": {"annotations": {IS_DEFAULT_BETA: "true"}}, "provisioner": "p"}));
-        assert_eq!(class([older.unwrap()].iter())["metadata"]["annotations"][IS_DEFAULT], "false");
+        assert_eq!(class([own_class()].iter())["metadata"]["annotations"][DEFAULT_CLASS[0]], "false");
+        let older = from_value(json!({"metadata": {"annotations": {DEFAULT_CLASS[1]: "true"}}, "provisioner": "p"}));
+        assert_eq!(class([older.unwrap()].iter())["metadata"]["annotations"][DEFAULT_CLASS[0]], "false");
     }
 
     #[test]

@@ -44,7 +44,8 @@ fn is_balanced(spec: &Value) -> bool {
     spec["type"] == "LoadBalancer"
 }
 
-fn has_node_ports(spec: &Value) -> bool {
+/// Whether a Service with this spec is of a type that has node ports.
+pub fn has_node_ports(spec: &Value) -> bool {
     spec["type"] == "NodePort" || is_balanced(spec)
 }
 

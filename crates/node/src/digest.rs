@@ -1,7 +1,0 @@
-//! Digests, as images and the paths of CSI volumes spell them.
-
-use ring::digest::{SHA256, digest};
-
-pub fn sha256(bytes: &[u8]) -> String {
-    digest(&SHA256, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
-}
