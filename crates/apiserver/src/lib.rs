@@ -24,6 +24,8 @@ mod metrics;
 mod openapi;
 mod outbound;
 mod render;
+mod server;
+mod start;
 mod subresources;
 mod usage;
 mod verbs;
@@ -32,102 +34,27 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use ::http::{Request, Response, StatusCode};
+use ::http::{Request, Response};
 use bytes::Bytes;
 use coracle_store::Store;
 use coracle_tls::{Identity, ServerConfig};
 use futures::future::BoxFuture;
 use http_body_util::BodyExt;
-use serde_json::Value;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use self::cache::Cache;
-use self::catalog::{Catalog, Served};
 pub use self::config::Config;
 pub use self::error::Error;
 pub use self::health::GIT_VERSION;
 pub use self::http::reply::Body;
-use self::http::reply::Warnings;
-use self::machines::servers;
 pub use self::machines::{Cluster, Files, JOINING_NODES, JOINING_SERVERS};
-use self::outbound::Outbound;
 pub use self::outbound::StandIn;
-use self::verbs::{Call, Options, write};
+use self::server::Server;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
-/// Work that the server does for as long as it runs.
-type Duty = fn(&Server) -> BoxFuture<'_, Result<(), Error>>;
 
 /// The user that the API server calls nodes as.
 pub const NODE_CLIENT: &str = "kube-apiserver-kubelet-client";
-
-struct Server {
-    config: Config,
-    cache: Arc<Cache>,
-    catalog: Catalog,
-    claims: claims::Claims,
-    outbound: Arc<Outbound>,
-    descriptions: aggregation::Descriptions,
-    seats: Arc<Semaphore>,
-    metrics: metrics::Metrics,
-    openapi: openapi::OpenApi,
-    identity: Identity,
-    tokens: access::tokens::Tokens,
-    audit: Option<audit::Log>,
-    /// Held by a create that has lost a race. It saves work, and nothing rests on it.
-    queue: tokio::sync::Mutex<()>,
-    /// The servers that share the store have changed.
-    roll_changed: tokio::sync::Notify,
-    /// The store does not answer. That ends all watches, so that their clients can turn to another server.
-    cut_off: Arc<tokio::sync::Notify>,
-}
-
-impl Server {
-    /// A call that the server makes of its own accord. No webhook can stand in its way, and so keep the server from starting.
-    fn own_call<'a>(
-        &'a self,
-        served: &'a Arc<Served>,
-        namespace: &'a str,
-        name: &'a str,
-        warnings: &'a Warnings,
-    ) -> Call<'a> {
-        let options = Options { manager: "kube-apiserver", is_exempt: true, ..Options::default() };
-        Call {
-            server: self,
-            served,
-            caller: &self.identity,
-            namespace,
-            name,
-            part: None,
-            options,
-            warnings,
-            audit: None,
-        }
-    }
-
-    /// Edits a cluster-wide object, or a part of it, unless it is gone.
-    async fn amend(
-        &self,
-        served: &Arc<Served>,
-        name: &str,
-        part: Option<&str>,
-        edit: &(dyn Fn(&mut Value) + Sync),
-    ) -> Result<(), Error> {
-        let warnings = Warnings::default();
-        let call = Call { part, ..self.own_call(served, "", name, &warnings) };
-        let edit = |live: Option<&Value>| {
-            let mut new = live.cloned().unwrap_or_default();
-            edit(&mut new);
-            write::attribute(&call, live, new)
-        };
-        match write::modify(&call, false, &edit).await {
-            Err(error) if error.code != StatusCode::NOT_FOUND => Err(error),
-            _ => Ok(()),
-        }
-    }
-}
 
 /// A running API server. It has no socket of its own: a transport hands it requests.
 #[derive(Clone)]
@@ -140,83 +67,8 @@ pub struct ApiServer {
 impl ApiServer {
     /// Returns once the cluster's own objects exist. The server works for as long as the tasks do; none ends by itself
     /// unless the store fails.
-    pub async fn start(mut config: Config, store: Store) -> Result<(Self, JoinSet<()>), Error> {
-        let mut cache = Cache::new(store.backend, store.revision);
-        let mut resources = coracle_kinds::builtin();
-        resources.extend(config.serves_metrics.then(coracle_kinds::metrics).into_iter().flatten());
-        let catalog = Catalog::new(resources, &mut cache)?;
-        cache.index("pods", access::node::placement);
-        cache.index(access::rbac::BINDINGS, access::rbac::subjects);
-        cache.index(access::rbac::CLUSTER_BINDINGS, access::rbac::subjects);
-        let claims = claims::Claims::new(&catalog, &mut cache)?;
-        if config.shares_store {
-            cache.collection(servers::PREFIX, None);
-        }
-        cache.load(store.content)?;
-        let cache = Arc::new(cache);
-        let front_proxy = config.cluster.as_ref().map(|cluster| cluster.authority.derive("coracle-front-proxy-ca"));
-        let outbound = Arc::new(Outbound {
-            cache: cache.clone(),
-            clock: config.clock,
-            random: config.random.clone(),
-            front_proxy: front_proxy.transpose().map_err(Error::internal)?.map(Arc::new),
-            stand_ins: Default::default(),
-        });
-        let server = Arc::new(Server {
-            seats: Arc::new(Semaphore::new(config.max_requests_inflight.min(Semaphore::MAX_PERMITS))),
-            audit: config.audit.take().map(|log| Arc::new(log.into())),
-            config,
-            cache,
-            catalog,
-            claims,
-            outbound,
-            descriptions: Default::default(),
-            metrics: metrics::Metrics::new(),
-            openapi: openapi::OpenApi::default(),
-            identity: Identity::new("system:apiserver", &[Identity::MASTERS]),
-            tokens: Default::default(),
-            queue: Default::default(),
-            roll_changed: Default::default(),
-            cut_off: Default::default(),
-        });
-
-        let mut tasks = JoinSet::new();
-        let mut spawn = |job: BoxFuture<'static, Result<(), Error>>| {
-            tasks.spawn(async { job.await.unwrap_or_else(|error| tracing::error!(%error, "the API server failed")) });
-        };
-        let this = server.clone();
-        spawn(Box::pin(async move { this.cache.follow(store.feed).await }));
-        if server.config.shares_store {
-            let (this, mut roll) = (server.clone(), servers::Roll::default());
-            roll.call(&server).await;
-            spawn(Box::pin(async move { roll.keep(&this).await }));
-        }
-        let [first, second] = bootstrap::fixtures(&server)?;
-        bootstrap::ensure_all(&server, &first).await?;
-        tokio::try_join!(
-            biased;
-            bootstrap::ensure_all(&server, &second),
-            access::defaults::restore(&server),
-            aggregation::registration::register(&server),
-        )?;
-        let duties: [Duty; 6] = [
-            |server| Box::pin(bootstrap::maintain(server)),
-            |server| Box::pin(definitions::establish(server)),
-            |server| Box::pin(definitions::finalize(server)),
-            |server| Box::pin(aggregation::registration::keep(server)),
-            |server| Box::pin(aggregation::availability::keep(server)),
-            |server| Box::pin(admission::dynamic::type_check::keep(server)),
-        ];
-        for duty in duties {
-            let this = server.clone();
-            spawn(Box::pin(async move { duty(&this).await }));
-        }
-        for served in server.catalog.with_schemas().filter(|served| served.resource.view.is_none()) {
-            if let Some(life) = served.resource.strategy.time_to_live() {
-                let (this, served) = (server.clone(), served.clone());
-                spawn(Box::pin(async move { expiry::expire(&this, &served, life).await }));
-            }
-        }
+    pub async fn start(config: Config, store: Store) -> Result<(Self, JoinSet<()>), Error> {
+        let (server, tasks) = start::start(config, store).await?;
         Ok((Self { server, caller: None, component: None }, tasks))
     }
 

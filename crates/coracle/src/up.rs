@@ -8,15 +8,18 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use coracle_ambient::{Clock, Random};
 use coracle_apiserver::{ApiServer, Cluster, Files};
+use coracle_client::Clientset;
+use coracle_store::Store;
 use futures::future::{FutureExt, OptionFuture};
 use tokio::net::TcpListener;
 
 use crate::cli::Up;
 use crate::credentials::{self, Credentials};
 use crate::data_dir::{DataDir, ENCRYPTION_KEYS, Layout, SETTINGS};
+use crate::database::Outdated;
 use crate::foreground::Running;
 use crate::kubeconfig::Kubeconfig;
-use crate::parts::{Api, Optional, Wiring, controllers, network, node, scheduler, simulated};
+use crate::parts::{Api, Optional, Part, Wiring, controllers, network, node, scheduler, simulated};
 use crate::settings::Settings;
 use crate::terms::Terms;
 use crate::{address, database, files, join, snapshot};
@@ -82,14 +85,7 @@ pub async fn start(flags: &Up, data: &mut DataDir) -> Result<Running> {
     data.raise_format()?;
     data.announce(Some(&kubeconfig.path))?;
     let audit = flags.audit_log.as_deref().map(open_audit_log).transpose()?;
-    let keyring = || match given.as_ref().and_then(|files| files.get(ENCRYPTION_KEYS)) {
-        Some(text) => credentials::keyring_of(data.encryption_keys(), text),
-        None => credentials::keyring(data.encryption_keys()),
-    };
-    let is_new = !data.has_cluster() && given.is_none();
-    let (store, outdated) = database::open(data, settings.etcd.as_ref(), keyring, is_new).await?;
-    settings.record(&data.settings())?;
-    given.iter().try_for_each(|files| files::write_keys(&data.server(), files))?;
+    let (store, outdated) = open_store(data, &settings, given.as_ref()).await?;
     let (address, following) = address::follow(&flags.machine)?;
     let credentials = Credentials::load_or_create(data, store.content.is_empty(), clock, address.clone())?;
     // containerd takes longer to start than everything else together.
@@ -131,26 +127,53 @@ pub async fn start(flags: &Up, data: &mut DataDir) -> Result<Running> {
 
     let simulator = simulated::client(&server)?;
     let api = Api::new(candidate, move |user| coracle_client::Config::in_memory(server.for_component(user)))?;
+    let wiring = Wiring { api, is_server: true, machine: flags.machine.clone(), terms, address };
+    let (components, node) = start_components(flags, &wiring, &credentials, simulator, node).await?;
+    let parts = [("API server", serving), following].into_iter().chain(components).collect();
+    Ok(Running { greeting, parts, node, outdated })
+}
+
+/// The settings and the keys that were `given` are kept only once the store has opened with them.
+async fn open_store(data: &Layout, settings: &Settings, given: Option<&Files>) -> Result<(Store, Option<Outdated>)> {
+    let keyring = || match given.and_then(|files| files.get(ENCRYPTION_KEYS)) {
+        Some(text) => credentials::keyring_of(data.encryption_keys(), text),
+        None => credentials::keyring(data.encryption_keys()),
+    };
+    let is_new = !data.has_cluster() && given.is_none();
+    let (store, outdated) = database::open(data, settings.etcd.as_ref(), keyring, is_new).await?;
+    settings.record(&data.settings())?;
+    given.into_iter().try_for_each(|files| files::write_keys(&data.server(), files))?;
+    Ok((store, outdated))
+}
+
+/// Everything beside the API server. `simulator` is the client of the simulated nodes.
+async fn start_components(
+    flags: &Up,
+    wiring: &Wiring,
+    credentials: &Credentials,
+    simulator: Clientset,
+    node: Option<node::Warming>,
+) -> Result<(Vec<Part>, Option<node::Running>)> {
+    let Wiring { api, terms, .. } = wiring;
     let config = coracle_controllers::Config {
         root_ca: credentials.root().into(),
         signer: Some(credentials.authority.clone()),
         pod_cidr: terms.pod_cidr,
         node_grace: terms.grace,
     };
-    let controllers = OptionFuture::from(terms.runs(Optional::Controllers).then(|| controllers::start(&api, config)));
-    let scheduler = OptionFuture::from(terms.runs(Optional::Scheduler).then(|| scheduler::start(&api)));
-    let simulated = simulated::start(&flags.simulated, simulator, &api, terms.grace, node.is_some()).await?;
-    let wiring = Wiring { api: api.clone(), is_server: true, machine: flags.machine.clone(), terms, address };
+    let controllers = OptionFuture::from(terms.runs(Optional::Controllers).then(|| controllers::start(api, config)));
+    let scheduler = OptionFuture::from(terms.runs(Optional::Scheduler).then(|| scheduler::start(api)));
+    let simulated = simulated::start(&flags.simulated, simulator, api, terms.grace, node.is_some()).await?;
     let on_the_node = async {
         let Some(node) = node else { return Ok(None) };
         let tls = credentials.node(node.name())?;
-        node::start(&wiring, node, tls).await.map(Some)
+        node::start(wiring, node, tls).await.map(Some)
     };
     let (controllers, scheduler) = (controllers.map(Option::transpose), scheduler.map(Option::transpose));
     let (controllers, scheduler, node) = tokio::try_join!(biased; controllers, scheduler, on_the_node)?;
     let (node, beside_it) = node.unzip();
-    let parts = [("API server", serving), following].into_iter().chain(controllers).chain(scheduler).chain(simulated);
-    Ok(Running { greeting, parts: parts.chain(beside_it.into_iter().flatten()).collect(), node, outdated })
+    let parts = controllers.into_iter().chain(scheduler).chain(simulated).chain(beside_it.into_iter().flatten());
+    Ok((parts.collect(), node))
 }
 
 /// Only its owner can read the kubeconfig, and under sudo that is not the user who reads this.
