@@ -13,8 +13,15 @@ pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
 pub const MIRROR: &str = "kubernetes.io/config.mirror";
 /// An IngressClass's annotation: if `true`, an Ingress that names no class gets this one.
 pub const DEFAULT_INGRESS_CLASS: &str = "ingressclass.kubernetes.io/is-default-class";
+/// An Ingress's annotation, older than `ingressClassName`.
+pub const INGRESS_CLASS: &str = "kubernetes.io/ingress.class";
 /// A DaemonSet's annotation. It counts the changes to the template, for clients from before ControllerRevisions.
 pub const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
+
+/// The taint of a node that is not Ready.
+pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
+/// The taint of a node that has fallen silent.
+pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 
 /// A finalizer that holds an object until its dependents no longer name it.
 pub const ORPHAN: &str = "orphan";

@@ -8,8 +8,7 @@ use rcgen::{
 };
 use x509_parser::prelude::{FromDer, GeneralName, ParsedExtension, X509CertificationRequest, X509Name};
 
-use crate::authority::LIFE;
-use crate::authority::as_leaf;
+use crate::authority::{LIFE, as_leaf};
 use crate::{Authority, Error, Subject, sha256};
 
 const SKEW: SignedDuration = SignedDuration::from_mins(5);

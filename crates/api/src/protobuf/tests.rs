@@ -1,3 +1,5 @@
+//! The protobuf codec, in both directions.
+
 use proptest::{prelude::*, test_runner::TestRng};
 use serde_json::{Value, json};
 

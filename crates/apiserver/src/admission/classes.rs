@@ -1,7 +1,7 @@
 //! What claims and Ingresses take from their classes.
 
 use coracle_api::storage;
-use coracle_api::well_known::DEFAULT_INGRESS_CLASS;
+use coracle_api::well_known::{DEFAULT_INGRESS_CLASS, INGRESS_CLASS};
 use coracle_kinds::{Edit, Read};
 use serde_json::Value;
 
@@ -20,7 +20,7 @@ pub fn default_for_claim(call: &Call, claim: &mut Value) -> Result<(), Error> {
 }
 
 pub fn default_for_ingress(call: &Call, ingress: &mut Value) -> Result<(), Error> {
-    let is_annotated = ingress["metadata"]["annotations"].get("kubernetes.io/ingress.class").is_some();
+    let is_annotated = ingress["metadata"]["annotations"].get(INGRESS_CLASS).is_some();
     if !is_annotated && !ingress.has("spec.ingressClassName") {
         ingress.set("spec.ingressClassName", default(call, INGRESS_CLASSES, &[DEFAULT_INGRESS_CLASS])?);
     }

@@ -17,6 +17,7 @@ mod service_account;
 use std::borrow::Cow;
 use std::fmt::Display;
 
+use coracle_api::well_known::NOT_READY;
 use coracle_kinds::{Edit, Read};
 use coracle_store::Change;
 use serde_json::{Value, json};
@@ -75,7 +76,7 @@ async fn fill_in(call: &Call<'_>, old: Option<&Value>, new: &mut Value) -> Resul
         }
         (("", "Pod"), Some(old)) if call.part.is_none() => pod::keep_admitted(call, old, new),
         (("", "Node"), None) => {
-            let taint = json!({"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"});
+            let taint = json!({"key": NOT_READY, "effect": "NoSchedule"});
             push(new, "spec.taints", taint, |own, taint| {
                 own["key"] == taint["key"] && own["effect"] == taint["effect"]
             });

@@ -1,5 +1,6 @@
 //! What a new pod takes from its PriorityClass and its RuntimeClass, and its tolerance of a node's outage.
 
+use coracle_api::well_known::{NOT_READY, UNREACHABLE};
 use coracle_kinds::{Edit, Read};
 use serde_json::{Value, json};
 
@@ -48,7 +49,7 @@ pub fn check_default_priority(call: &Call, class: &Value) -> Result<(), Error> {
 }
 
 pub fn tolerate_outages(call: &Call, pod: &mut Value) {
-    let keys = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
+    let keys = [NOT_READY, UNREACHABLE];
     for (key, seconds) in keys.into_iter().zip(call.server.config.toleration_seconds) {
         let toleration = json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds});
         push(pod, "spec.tolerations", toleration, |own, wanted| {

@@ -120,6 +120,21 @@ async fn a_connection_that_falls_silent_is_noticed_and_replaced() {
 }
 
 #[tokio::test]
+async fn an_idle_connection_is_used_again_unless_none_may_be_kept_or_its_time_is_over() {
+    let connections = async |adjust: fn(Config) -> Config| {
+        let server = Server::start().await;
+        let clientset = Clientset::new(adjust(server.config())).unwrap();
+        call(&clientset).await;
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        call(&clientset).await;
+        server.connections.load(SeqCst)
+    };
+    assert_eq!(connections(|config| config).await, 1);
+    assert_eq!(connections(|config| config.max_idle_connections(0)).await, 2);
+    assert_eq!(connections(|config| config.idle_timeout(Duration::from_millis(10))).await, 2);
+}
+
+#[tokio::test]
 async fn a_server_that_another_authority_signed_is_refused() {
     let (server, other) = (Server::start().await, Server::start().await);
     let clientset = Clientset::new(server.config().certificate_authority(other.authority.as_bytes()).unwrap()).unwrap();

@@ -54,6 +54,16 @@ async fn names_stay_within_their_segment_and_selectors_within_their_parameter() 
 }
 
 #[tokio::test]
+async fn a_list_asks_for_exactly_a_version_or_for_none_older() {
+    let (clientset, sent) = answering(|_, _| reply(200, r#"{"metadata": {}}"#));
+    let pods = clientset.core_v1().pods("default");
+    pods.list(&ListOptions::default().limit(5).exact_resource_version("7")).await.unwrap();
+    pods.list(&ListOptions::default().limit(5).resource_version("7")).await.unwrap();
+    let expected = ["Exact", "NotOlderThan"].map(|how| format!("limit=5&resourceVersion=7&resourceVersionMatch={how}"));
+    assert_eq!(sent.take().iter().map(|request| request.uri().query().unwrap()).collect::<Vec<_>>(), expected);
+}
+
+#[tokio::test]
 async fn errors_keep_the_status_or_make_one() {
     let (clientset, _) = answering(|earlier, _| match earlier {
         0 => reply(
@@ -172,6 +182,18 @@ async fn watches_and_renewals_skip_the_queue_and_dropped_calls_take_no_token() {
     clientset.coordination_v1().leases("default").patch("a", &Patch::Merge(json!({}))).await.unwrap();
     assert_eq!(since.elapsed(), Duration::ZERO);
     drop(backlog);
+    pods.get("a").await.unwrap();
+    assert_eq!(since.elapsed(), Duration::from_secs(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unthrottled_call_neither_waits_for_a_token_nor_takes_one() {
+    let (clientset, since) = (Clientset::new(limited().rate_limit(1.0, 1)).unwrap(), Instant::now());
+    let pods = clientset.core_v1().pods("default");
+    pods.get("a").await.unwrap();
+    pods.unthrottled().get("a").await.unwrap();
+    clientset.rest().get("/").unthrottled().bytes().await.unwrap();
+    assert_eq!(since.elapsed(), Duration::ZERO);
     pods.get("a").await.unwrap();
     assert_eq!(since.elapsed(), Duration::from_secs(1));
 }

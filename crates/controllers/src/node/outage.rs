@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use coracle_api::placement::taints;
-use coracle_api::well_known::{REGION, ZONE};
+use coracle_api::well_known::{NOT_READY, REGION, UNREACHABLE, ZONE};
 use coracle_client::WorkQueue;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Node, Taint};
@@ -18,8 +18,6 @@ use crate::engine::{Controller, Engine, Operation, Plan};
 use crate::object::{Meta, stamp};
 
 const EFFECT: &str = "NoExecute";
-const NOT_READY: &str = "node.kubernetes.io/not-ready";
-const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 const LARGE_ZONE: usize = 50;
 
 /// Returns the queue by which it is told that a pulse has changed.

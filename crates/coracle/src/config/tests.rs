@@ -1,3 +1,5 @@
+//! Flags from the command line, the environment and the config file.
+
 use super::*;
 use crate::cli::{self, Up};
 use crate::parts::Optional;

@@ -1,3 +1,5 @@
+//! Merging the cluster into a user's kubeconfigs.
+
 use std::fs::Permissions;
 use std::os::unix::fs::{PermissionsExt, symlink};
 

@@ -7,6 +7,7 @@ use anyhow::Result;
 use clap::{Args, value_parser};
 use coracle_ambient::Clock;
 use coracle_api::quantity::Quantity;
+use coracle_api::well_known::NOT_READY;
 use coracle_client::{Clientset, Key};
 use coracle_node::{Limits, Runtime, RuntimeConfig};
 use coracle_tls::ServerConfig;
@@ -159,5 +160,5 @@ pub async fn start(wiring: &Wiring, warming: Warming, tls: Arc<ServerConfig>) ->
 /// Whether the scheduler will consider the node: the controllers lift its taint a moment after it turns Ready.
 fn is_known_as_ready(node: &Node) -> bool {
     let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-    !taints.any(|taint| taint.key == "node.kubernetes.io/not-ready" && taint.effect == "NoSchedule")
+    !taints.any(|taint| taint.key == NOT_READY && taint.effect == "NoSchedule")
 }

@@ -16,7 +16,7 @@ use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 
-use coracle_api::well_known::DEFAULT_INGRESS_CLASS;
+use coracle_api::well_known::{DEFAULT_INGRESS_CLASS, INGRESS_CLASS};
 use coracle_client::{
     ALL_NAMESPACES, Clientset, DeleteOptions, InformerFactory, Key, Lister, ResourceExt, Subscription,
 };
@@ -34,7 +34,6 @@ use crate::{Config, Error, listen, own};
 
 const CONTROLLER: &str = "coracle.dev/ingress";
 const CLASS: &str = "coracle";
-const OLD_CLASS: &str = "kubernetes.io/ingress.class";
 const HTTP: u16 = 80;
 const HTTPS: u16 = 443;
 pub const PORTS: [u16; 2] = [HTTP, HTTPS];
@@ -113,7 +112,7 @@ fn is_default(class: &IngressClass) -> bool {
 /// An Ingress that names no class is the newest default class's.
 fn serves(ingress: &Ingress, classes: &[Arc<IngressClass>]) -> bool {
     let field = ingress.spec.as_ref().and_then(|spec| spec.ingress_class_name.as_ref());
-    let class = match ingress.annotations().get(OLD_CLASS).or(field) {
+    let class = match ingress.annotations().get(INGRESS_CLASS).or(field) {
         Some(name) => classes.iter().find(|class| class.metadata.name.as_ref() == Some(name)),
         None => classes.iter().filter(|it| is_default(it)).max_by_key(|it| it.metadata.creation_timestamp.clone()),
     };

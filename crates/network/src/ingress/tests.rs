@@ -182,7 +182,7 @@ fn an_ingress_is_ours_by_its_class_its_old_annotation_or_the_default() {
     let by_field =
         |name: Option<&str>| serves(&from_value(json!({"spec": {"ingressClassName": name}})).unwrap(), &classes);
     let by_annotation =
-        |name| serves(&from_value(json!({"metadata": {"annotations": {OLD_CLASS: name}}})).unwrap(), &classes);
+        |name| serves(&from_value(json!({"metadata": {"annotations": {INGRESS_CLASS: name}}})).unwrap(), &classes);
     assert_eq!([None, Some("nginx"), Some("other"), Some("unknown")].map(by_field), [true, true, false, false]);
     assert_eq!(["nginx", "other"].map(by_annotation), [true, false]);
 }

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_client::Clientset;
-use coracle_tls::Identity;
-use coracle_tls::sha256;
+use coracle_tls::{Identity, sha256};
 use http::header::AUTHORIZATION;
 use http::{Method, StatusCode, request};
 use k8s_openapi::api::authentication::v1::TokenReview;

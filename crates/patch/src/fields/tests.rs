@@ -1,3 +1,5 @@
+//! Apply, and who comes to own which field.
+
 use coracle_api::schema::{CustomDef, Form, Schema, Shape, StructDef};
 use proptest::prelude::*;
 

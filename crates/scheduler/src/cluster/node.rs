@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use coracle_api::placement::{self, Host};
 use coracle_api::pod;
+use coracle_api::well_known::{NOT_READY, UNREACHABLE};
 use k8s_openapi::api::core::v1::{Node, Taint};
 
 use super::{Amounts, HostPort, PodInfo, Serial};
@@ -49,8 +50,8 @@ impl Traits {
         // The taint that goes with the condition counts from now, and not from when a controller adds it.
         taints.extend(
             match conditions.find(|condition| condition.type_ == "Ready").map(|ready| ready.status.as_str()) {
-                Some("False") => Some(no_schedule("node.kubernetes.io/not-ready")),
-                Some("Unknown") => Some(no_schedule("node.kubernetes.io/unreachable")),
+                Some("False") => Some(no_schedule(NOT_READY)),
+                Some("Unknown") => Some(no_schedule(UNREACHABLE)),
                 _ => None,
             },
         );

@@ -1,3 +1,5 @@
+//! Affinity, anti-affinity and topology spread.
+
 use k8s_openapi::api::core::v1::Namespace;
 
 use super::*;

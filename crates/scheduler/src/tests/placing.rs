@@ -1,3 +1,5 @@
+//! Where a pod fits, and when one that waits is tried again.
+
 use super::*;
 
 #[test]

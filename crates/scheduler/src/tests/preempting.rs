@@ -1,3 +1,5 @@
+//! Which pods make room for one of higher priority.
+
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 
 use super::*;

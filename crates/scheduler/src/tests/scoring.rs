@@ -1,3 +1,5 @@
+//! Which of the nodes that fit is chosen.
+
 use k8s_openapi::api::apps::v1::ReplicaSet;
 use k8s_openapi::api::core::v1::Service;
 

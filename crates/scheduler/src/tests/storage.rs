@@ -1,3 +1,5 @@
+//! Where a pod's claims let it run.
+
 use coracle_api::storage::{BIND_COMPLETED, NO_PROVISIONER};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::{CSIDriver, CSINode, CSIStorageCapacity, StorageClass, VolumeAttachment};

@@ -101,7 +101,7 @@ impl Caches {
         let (before, after) = (event.before(), event.after());
         queue.add(Task::Volume(Key::of(&**event.object())));
         enqueue(&self.naming.get(event.object().name()), queue);
-        before.into_iter().chain(after).filter_map(|it| claim_of(it)).for_each(|claim| queue.add(Task::Claim(claim)));
+        event.versions().filter_map(|it| claim_of(it)).for_each(|claim| queue.add(Task::Claim(claim)));
         // A claim that has lost the volume that named it may take another.
         if let Some(class) = after.and_then(|it| available_class(it)).or(before.map(|it| storage::volume_class(it))) {
             queue.add(Task::Match(class.to_owned()));

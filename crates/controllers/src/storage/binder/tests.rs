@@ -1,3 +1,4 @@
+use coracle_api::storage::{PROVISIONED_BY, PROVISIONER};
 use serde_json::{Value, json};
 
 use super::*;
@@ -123,10 +124,7 @@ fn a_volume_is_released_only_once_the_server_says_that_its_claim_is_gone() {
     ] {
         let mut world = World::default();
         add_volume(&mut world, "v", "2Gi", json!({"persistentVolumeReclaimPolicy": policy}));
-        world.edit::<Volume>(
-            "v",
-            json!({"metadata": {"annotations": {coracle_api::storage::PROVISIONED_BY: provisioner}}}),
-        );
+        world.edit::<Volume>("v", json!({"metadata": {"annotations": {PROVISIONED_BY: provisioner}}}));
         add_claim(&mut world, "c", json!({}));
         settle(&mut world);
         delete::<Claim>(&mut world, "c");
@@ -171,16 +169,13 @@ fn a_claim_gets_the_default_class_late_and_is_provisioned_once_it_has_a_node() {
 
     world.edit::<Claim>("c", json!({"metadata": {"annotations": {storage::SELECTED_NODE: "n"}}}));
     settle(&mut world);
-    assert_eq!(world.get::<Claim>("c").annotation(coracle_api::storage::PROVISIONER[0]), Some("example.com/disks"));
+    assert_eq!(world.get::<Claim>("c").annotation(PROVISIONER[0]), Some("example.com/disks"));
     assert!(said(&world, "c").starts_with("ExternalProvisioning"));
 
     let reference = json!({"namespace": "ns", "name": "c", "uid": world.get::<Claim>("c").id()});
     for name in ["made", "made-twice"] {
         add_volume(&mut world, name, "2Gi", json!({"claimRef": reference, "persistentVolumeReclaimPolicy": "Delete"}));
-        world.edit::<Volume>(
-            name,
-            json!({"metadata": {"annotations": {coracle_api::storage::PROVISIONED_BY: "example.com/disks"}}}),
-        );
+        world.edit::<Volume>(name, json!({"metadata": {"annotations": {PROVISIONED_BY: "example.com/disks"}}}));
     }
     add_volume(&mut world, "stray", "2Gi", json!({"claimRef": reference}));
     settle(&mut world);

@@ -1,5 +1,6 @@
 //! Ingresses and their classes.
 
+use coracle_api::well_known::INGRESS_CLASS;
 use serde_json::Value;
 
 use crate::{
@@ -69,10 +70,8 @@ fn ingress(ingress: Check) {
         tls.at("secretName").is(dns_subdomain);
     }
     let class = spec.at("ingressClassName").is(dns_subdomain);
-    let annotation = ingress.at_as("metadata.annotations", "annotations").at("kubernetes.io/ingress.class");
-    if let Some(annotated) =
-        ingress["metadata"]["annotations"].get("kubernetes.io/ingress.class").filter(|_| !ingress.is_update())
-    {
+    let annotation = ingress.at_as("metadata.annotations", "annotations").at(INGRESS_CLASS);
+    if let Some(annotated) = ingress["metadata"]["annotations"].get(INGRESS_CLASS).filter(|_| !ingress.is_update()) {
         annotation.invalid_if(
             class.is_set() && *class != *annotated,
             "must match `ingressClassName` when both are specified",
