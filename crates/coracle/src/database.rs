@@ -94,7 +94,7 @@ pub async fn open(
     let Some(flags) = etcd else {
         let (file, keyring) = (data.database(), keyring()?);
         let created = if is_new { Sqlite::create(&file) } else { Ok(()) };
-        let opened = created.and_then(|()| Sqlite::open(&file, keyring));
+        let opened = created.and_then(|()| Sqlite::open(&file, keyring, Some("leases.coordination.k8s.io/")));
         return Ok((opened.map_err(|error| explain(data, None, error))?, None));
     };
     loop {

@@ -16,7 +16,7 @@ fn put(key: &str, expected: Option<Revision>, value: &str) -> Change {
 
 fn sqlite(path: &std::path::Path) -> Result<Store, Error> {
     Sqlite::create(path)?;
-    Sqlite::open(path, Keyring::beside(path))
+    Sqlite::open(path, Keyring::beside(path), None)
 }
 
 fn etcd() -> Option<Etcd> {

@@ -170,7 +170,7 @@ impl Api {
     pub async fn on_disk(folder: &Path) -> Self {
         let keyring = Keyring::new("secrets/", "", Box::new(|_| Ok(()))).unwrap();
         Sqlite::create(&folder.join("db")).unwrap();
-        let mut store = Sqlite::open(&folder.join("db"), keyring).unwrap();
+        let mut store = Sqlite::open(&folder.join("db"), keyring, None).unwrap();
         let (sender, relayed) = tokio::sync::mpsc::channel(64);
         let (mut feed, mut relay) = (std::mem::replace(&mut store.feed, relayed), JoinSet::new());
         relay.spawn(async move {

@@ -35,6 +35,8 @@ pub struct Log {
     offset: Revision,
     keyring: Keyring,
     mark: Mark,
+    /// How the keys of heartbeats begin. See [`super::Sqlite::open`].
+    pub heartbeats: Option<&'static str>,
     is_quiet: Option<bool>,
 }
 
@@ -76,7 +78,7 @@ impl Log {
         let mark = Mark::beside(path);
         mark.check(offset + newest.cast_unsigned())?;
         connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
-        Ok(Self { connection, offset, keyring, mark, is_quiet: None })
+        Ok(Self { connection, offset, keyring, mark, heartbeats: None, is_quiet: None })
     }
 
     pub fn open(path: &Path, keyring: Keyring) -> Result<Self, Error> {
@@ -181,8 +183,16 @@ impl Log {
             }
         }
         transaction.commit()?;
-        self.mark.advance(entries, self.is_quiet == Some(true));
+        let is_idle = self.is_quiet == Some(true) && entries.iter().all(|entry| self.is_heartbeat(entry));
+        if let Some(last) = entries.last().filter(|_| !is_idle) {
+            self.mark.advance(last.record.revision);
+        }
         Ok(())
+    }
+
+    fn is_heartbeat(&self, Entry { record, replaces }: &Entry) -> bool {
+        let is_update = replaces.is_some() && record.value.is_some();
+        is_update && self.heartbeats.is_some_and(|prefix| record.key.starts_with(prefix))
     }
 }
 
@@ -280,11 +290,12 @@ mod tests {
     }
 
     #[test]
-    fn the_mark_follows_every_commit_but_a_quiet_repeat() {
+    fn the_mark_follows_every_commit_but_a_quiet_heartbeat() {
         let directory = tempfile::tempdir().unwrap();
         let (mut log, mut ledger) = (open(&directory.path().join("db")).unwrap(), Ledger::new(FIRST_REVISION, &[]));
         let mut written = std::collections::HashMap::new();
-        let commits = [("a", true), ("a", true), ("b", true), ("a", true), ("a", true), ("a", false)];
+        log.heartbeats = Some("beat");
+        let commits = [("beat", true), ("beat", true), ("a", true), ("a", true), ("beat", true), ("beat", false)];
         let marked = commits.map(|(key, is_quiet)| {
             log.set_quiet(is_quiet).unwrap();
             log.append(&ledger.admit(vec![put(key, written.get(key).copied(), 10)]).unwrap()).unwrap();

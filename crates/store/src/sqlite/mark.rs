@@ -7,19 +7,16 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use crate::ledger::Entry;
-use crate::{Error, Record, Revision};
+use crate::{Error, Revision};
 
 pub struct Mark {
     path: PathBuf,
     file: Option<File>,
-    /// The key of the change that it stands at.
-    key: String,
 }
 
 impl Mark {
     pub fn beside(database: &Path) -> Self {
-        Self { path: database.with_added_extension("revision"), file: None, key: String::new() }
+        Self { path: database.with_added_extension("revision"), file: None }
     }
 
     pub fn check(&self, found: Revision) -> Result<(), Error> {
@@ -32,14 +29,8 @@ impl Mark {
         }
     }
 
-    /// A failure leaves it behind, which is allowed. So does one key that is rewritten again and again in a quiet database: that
-    /// is a lease, whose loss harms nobody, and marking it would double what an idle server writes.
-    pub fn advance(&mut self, committed: &[Entry], is_quiet: bool) {
-        let Some(Entry { record: Record { key, revision, value }, replaces }) = committed.last() else { return };
-        if is_quiet && committed.len() == 1 && *key == self.key && value.is_some() && replaces.is_some() {
-            return;
-        }
-        self.key.clone_from(key);
+    /// A failure leaves it behind, which is allowed.
+    pub fn advance(&mut self, revision: Revision) {
         let open = || File::options().write(true).create(true).truncate(false).open(&self.path).ok();
         self.file = self.file.take().or_else(open);
         self.file.as_ref().inspect(|file| drop(file.write_all_at(format!("{revision:020}\n").as_bytes(), 0)));

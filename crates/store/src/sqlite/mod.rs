@@ -54,8 +54,12 @@ impl Sqlite {
     }
 
     /// Brings the database up to the current format. The caller sees to it that no other process has it open.
-    pub fn open(path: &Path, keyring: Keyring) -> Result<Store, Error> {
-        let log = Log::open(path, keyring)?;
+    ///
+    /// Updates of keys that start with `heartbeats` are as durable as any. But if nothing else was written after them, a
+    /// damaged log can lose them unnoticed: noticing would double what an idle server writes.
+    pub fn open(path: &Path, keyring: Keyring, heartbeats: Option<&'static str>) -> Result<Store, Error> {
+        let mut log = Log::open(path, keyring)?;
+        log.heartbeats = heartbeats;
         let (revision, rows) = log.rows()?;
         let ledger = Ledger::new(revision, &rows);
         let content = rows.into_iter().map(|(_, record)| record).collect();
