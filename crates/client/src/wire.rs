@@ -30,11 +30,9 @@ pub(crate) fn accept(protobuf: bool, form: Option<&str>) -> String {
     }
 }
 
-/// Decodes the value that `json` begins with.
 pub(crate) fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
     // Checking the whole is much quicker than checking each string.
-    let text = str::from_utf8(json).map_err(Error::decode)?;
-    T::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(Error::decode)
+    serde_json::from_str(str::from_utf8(json).map_err(Error::decode)?).map_err(Error::decode)
 }
 
 /// Cuts out `metadata.managedFields`, which would take longer to decode than the rest of most objects.
@@ -115,17 +113,20 @@ pub(crate) enum Change {
 /// A watch event, with its object still encoded.
 pub(crate) struct RawEvent {
     pub change: Change,
-    /// With the rest of its frame, because finding its end would take one more pass over it.
     pub object: Bytes,
 }
 
 impl RawEvent {
     /// An error event is returned as an error.
     fn parse(json: &Bytes) -> Result<Self> {
-        let member = |name| scan::seek(json, name).ok_or_else(|| Error::Decode(format!("a watch event has no {name}")));
+        let members =
+            scan::members(json).ok_or_else(|| Error::Decode("a watch event is not one JSON object".into()))?;
+        let member = |name: &str| {
+            let found = members.iter().find(|(own, _)| *own == name.as_bytes());
+            found.map(|(_, value)| *value).ok_or_else(|| Error::Decode(format!("a watch event has no {name}")))
+        };
         let object = json.slice_ref(member("object")?);
-        let change = Change::deserialize(&mut serde_json::Deserializer::from_slice(member("type")?));
-        match change.map_err(Error::decode)? {
+        match decode(member("type")?)? {
             Change::Error => Err(Error::Api(decode(&object)?)),
             change => Ok(Self { change, object }),
         }
@@ -212,6 +213,14 @@ mod tests {
             assert!(event.change == Change::Added);
             assert_eq!(decode::<Value>(&event.object).unwrap(), json!({"a": 1}));
         }
-        assert!(RawEvent::parse(&"<html>".into()).is_err());
+    }
+
+    #[test]
+    fn text_after_a_reply_or_an_event_is_an_error() {
+        assert!(decode::<Value>(b"200 OK").is_err());
+        let event = r#"{"type":"ADDED","object":{}}"#;
+        for frame in ["<html>".into(), event.repeat(2)] {
+            assert!(RawEvent::parse(&frame.into()).is_err());
+        }
     }
 }

@@ -38,7 +38,7 @@ fn closing_quote(json: &[u8], opening: usize) -> Option<usize> {
 /// A name, still escaped, and its value.
 pub type Member<'a> = (&'a [u8], &'a [u8]);
 
-/// Those of the object that `json` begins with.
+/// Those of the object that is all of `json`.
 pub fn members(json: &[u8]) -> Option<Vec<Member<'_>>> {
     let (mut rest, mut members) = (after(b'{', json)?, Vec::new());
     while !rest.starts_with(b"}") {
@@ -47,7 +47,7 @@ pub fn members(json: &[u8]) -> Option<Vec<Member<'_>>> {
         members.push((name, value));
         rest = tail.trim_ascii_start();
     }
-    Some(members)
+    after(b'}', rest)?.is_empty().then_some(members)
 }
 
 /// All the text from a member's value on. That value and what follows it are not looked at.
@@ -98,7 +98,8 @@ mod tests {
             let object = Value::from(object);
             for text in [format!("{object}"), format!("{object:#}")] {
                 let json = format!("{text},\"further\":1}}");
-                let found = members(json.as_bytes()).unwrap();
+                prop_assert_eq!(members(json.as_bytes()), None);
+                let found = members(&json.as_bytes()[..text.len()]).unwrap();
                 let parse = |(name, value): &Member| {
                     let name = serde_json::from_slice(&[b"\"", *name, b"\""].concat()).unwrap();
                     (name, serde_json::from_slice(value).unwrap())
