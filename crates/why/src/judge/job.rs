@@ -23,7 +23,7 @@ pub fn judge(case: &Case, job: &Value) -> Finding {
     let (ended, live): (Vec<_>, Vec<_>) = owned.iter().flatten().copied().partition(|pod| has_ended(pod));
     let ended = Vec::from_iter(ended.into_iter().filter(|pod| !pod.is_deleting()));
     if let Some(failure) = failure(job) {
-        return failed(case, job, failure, ended);
+        return failed(case, job, failure, ended, owned.is_ok());
     }
     if job.is("spec.suspend") {
         let advice = format!(r#"Resume it: kubectl patch {} -p '{{"spec":{{"suspend":false}}}}'"#, job.arguments());
@@ -47,7 +47,7 @@ pub fn judge(case: &Case, job: &Value) -> Finding {
     if is_refused { refusal::shortfall(case, job, finding) } else { finding }
 }
 
-fn failed(case: &Case, job: &Value, failure: &Value, ended: Vec<&Value>) -> Finding {
+fn failed(case: &Case, job: &Value, failure: &Value, ended: Vec<&Value>, are_pods_seen: bool) -> Finding {
     let finding = Finding::of(job, format!("failed ({})", failure.text("reason")));
     if failure["reason"] == "DeadlineExceeded" {
         let seconds = job.number("spec.activeDeadlineSeconds");
@@ -66,11 +66,13 @@ fn failed(case: &Case, job: &Value, failure: &Value, ended: Vec<&Value>) -> Find
     };
     let note = format!("gave up after {tries}, {rule}: create it again once mended");
     finding.noting([note]).with(pods::judge(case, ended)).or_because(|| {
-        let sentence = format!("The Job gave up, and no pod is left to say why: {}.", case.describe(job, failure));
-        Cause::broken(
-            "JobFailed",
-            sentence,
-            "Create it again with restartPolicy Never, which keeps failed pods and their logs.",
-        )
+        let (lack, advice) = match are_pods_seen {
+            true => (
+                "no pod is left to say why",
+                "Create it again with restartPolicy Never, which keeps failed pods and their logs.",
+            ),
+            false => ("its pods could not be read", "Ask again as someone who may list pods."),
+        };
+        Cause::broken("JobFailed", format!("The Job gave up, and {lack}: {}.", case.describe(job, failure)), advice)
     })
 }

@@ -49,11 +49,12 @@ pub fn judge(case: &Case, pod: &Value) -> Finding {
             .because(Cause::waiting(format!("The pod waits for pods of lower priority to leave node {node}.")));
     }
     let narrowed = case.list("Node", "").map(|nodes| {
+        // A pod that is too large for every node has that as its cause, whichever nodes it selects.
+        Nodes::new(case, spec, &nodes.objects)?.large_enough()?;
         let mut nodes = Nodes::new(case, spec, &nodes.objects)?;
-        nodes.large_enough()?;
         nodes.selected()?;
-        nodes.open()?;
         nodes.large_enough()?;
+        nodes.open()?;
         nodes.with_free_ports(&said)?;
         nodes.with_room(&said)
     });

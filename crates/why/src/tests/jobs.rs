@@ -18,6 +18,13 @@ fn a_cron_job_answers_for_its_last_job_alone() {
     assert_eq!(cron("Failed", "Complete").lists(), "Everything in namespace shop is healthy.\n");
 }
 
+#[test]
+fn a_failed_jobs_pods_are_not_said_to_be_gone_when_they_cannot_be_read() {
+    let job = "{kind: Job, name: a, status: {conditions: [{type: Failed, status: 'True'}]}}";
+    world(job).says(1, &["no pod is left"]);
+    World { forbidden: &["Pod"], ..world(job) }.says(1, &["its pods could not be read"]);
+}
+
 fn cron(spec: &str, status: &str, more: &str) -> World {
     world(&format!("{{kind: CronJob, name: report, spec: {{{spec}}}, status: {{{status}}}}} {more}"))
 }

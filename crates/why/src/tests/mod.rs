@@ -1,6 +1,7 @@
 //! The judges on clusters written as YAML, for what real containers cannot show quickly.
 
 mod creation;
+mod custom;
 mod deletion;
 mod jobs;
 mod nodes;

@@ -6,7 +6,7 @@ use super::*;
 fn the_nodes_are_narrowed_to_the_rule_that_leaves_none() {
     let nodes = "{kind: Node, name: big, metadata: {labels: {disk: ssd}}, status: {allocatable: {cpu: '8', pods: '9'}},
             spec: {taints: [{key: gpu, effect: NoSchedule}]}},
-        {kind: Node, name: small, status: {allocatable: {cpu: '2', pods: '9'}}},
+        {kind: Node, name: small, metadata: {labels: {pool: b}}, status: {allocatable: {cpu: '2', pods: '9'}}},
         {kind: Pod, name: hog, spec: {nodeName: small, containers: [{name: a, resources: {requests: {cpu: 1500m}}}]}}";
     let pending = |cpu: &str, more: &str| {
         world(&format!(
@@ -17,6 +17,7 @@ fn the_nodes_are_narrowed_to_the_rule_that_leaves_none() {
     };
     pending("9", "").says(1, &["requests 9 of cpu, and the most that any node has is 8."]);
     pending("4", "").says(1, &["does not tolerate", "gpu:NoSchedule"]);
+    pending("4", "nodeSelector: {pool: b}").says(1, &["requests 4 of cpu", "any node that it could use has is 2."]);
     pending("1", "").says(1, &["leave on any node that it could use is 500m of 2"]);
     pending("1", "nodeSelector: {disk: hdd}").says(1, &["disk=hdd", "There, disk is ssd."]);
     World { forbidden: &["Node"], ..pending("9", "") }.says(1, &["requests 9 of cpu", "forbidden to list nodes"]);
