@@ -19,7 +19,7 @@ use crate::{join, log, parts, registries};
 pub const POD_CIDR: &str = "10.244.0.0/16";
 pub const SERVICE_CIDR: &str = "10.96.0.0/16";
 pub const GRACE: &str = "50s";
-const ROOTS_DATA: &str = "/var/lib/coracle";
+pub const ROOTS_DATA: &str = "/var/lib/coracle";
 
 /// Kubernetes in one binary
 ///
@@ -57,7 +57,8 @@ pub enum Command {
     /// It changes nothing, and ends with status 1 if there is a fault. Without root it says what it could not check.
     // A node that joins has the same key in its config file, and no etcd.
     #[command(mut_arg("join", |arg| arg.requires(Resettable::Reset)))]
-    Doctor(Box<Up>),
+    #[command(mut_arg("detach", |arg| arg.hide(true)))]
+    Doctor(Box<Detachable<Up>>),
     /// Merge the cluster into the kubeconfig of the user who ran sudo
     ///
     /// Other entries stay as they are, and so does the current context if there is one.

@@ -48,7 +48,7 @@ fn detach(location: &Location) -> Result<()> {
     let opened = fs::create_dir_all(&data.0).and_then(|()| options.append(true).create(true).mode(0o600).open(&path));
     let log = opened.with_context(|| format!("cannot open the log {path:?}"))?;
     let earlier = log.metadata()?.len();
-    eprintln!("Starting Coracle. Its log is {path:?}, and `coracle down` stops it.");
+    tracing::info!("Starting Coracle. Its log is {path:?}, and `coracle down` stops it.");
 
     let mut command = Command::new(env::current_exe()?);
     command.args(env::args_os().skip(1)).env(IS_DETACHED, "1").stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);

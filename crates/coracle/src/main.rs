@@ -69,7 +69,7 @@ fn main() -> ExitCode {
         Command::Secrets(command) => briefly(secrets::run(command)),
         Command::Image(command) => briefly(image::run(command)),
         Command::Why(flags) => return why::run(&flags),
-        Command::Doctor(flags) => briefly(doctor::run(*flags)),
+        Command::Doctor(it) => briefly(doctor::run(it.flags)),
         Command::Kubeconfig(flags) => merge::run(flags),
         Command::Completions { shell } => manual::completions(shell),
         Command::Manual { folder } => manual::pages(&folder),

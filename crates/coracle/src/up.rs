@@ -13,7 +13,7 @@ use coracle_store::Store;
 use futures::future::{FutureExt, OptionFuture};
 use tokio::net::TcpListener;
 
-use crate::cli::Up;
+use crate::cli::{ROOTS_DATA, Up};
 use crate::credentials::{self, Credentials};
 use crate::data_dir::{DataDir, ENCRYPTION_KEYS, Layout, SETTINGS};
 use crate::database::Outdated;
@@ -120,7 +120,7 @@ pub async fn start(flags: &Up, data: &mut DataDir) -> Result<Running> {
         false => error.into(),
     })?;
     let url = local_url(listening);
-    let greeting = greeting(&url, &kubeconfig.path);
+    let greeting = greeting(&url, &kubeconfig.path, data, crate::merge::sudo_caller().is_some());
     serving.spawn(server.serve(listener, credentials.api_server(names)?));
     serving.spawn(kubeconfig.keep_fresh(url, credentials.authority.clone(), clock)?);
     serving.spawn(snapshot::automatic::daily(data.clone(), server.clone(), clock));
@@ -177,11 +177,12 @@ async fn start_components(
 }
 
 /// Only its owner can read the kubeconfig, and under sudo that is not the user who reads this.
-fn greeting(url: &str, kubeconfig: &Path) -> String {
-    match crate::merge::sudo_caller() {
-        Some(_) => format!("at {url}; `sudo coracle kubeconfig` adds it to your kubeconfig"),
-        None => format!("at {url}; export KUBECONFIG={}", kubeconfig.display()),
+fn greeting(url: &str, kubeconfig: &Path, data: &Layout, is_under_sudo: bool) -> String {
+    if !is_under_sudo {
+        return format!("at {url}; export KUBECONFIG={}", kubeconfig.display());
     }
+    let flag = if data.0 == Path::new(ROOTS_DATA) { String::new() } else { format!(" --data-dir {:?}", data.0) };
+    format!("at {url}; `sudo coracle kubeconfig{flag}` adds it to your kubeconfig")
 }
 
 /// Those of the server's names and addresses that not every cluster's has, and that do not change.
@@ -213,4 +214,16 @@ fn open_audit_log(file: &Path) -> Result<File> {
         File::options().append(true).create(true).mode(0o600).open(file)
     };
     open().with_context(|| format!("cannot open the audit log {file:?}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hint_under_sudo_names_this_clusters_directory() {
+        let hint = |folder: &str| greeting("URL", Path::new("/k"), &Layout(folder.into()), true);
+        assert!(hint(ROOTS_DATA).contains("`sudo coracle kubeconfig`"));
+        assert!(hint("/srv/my cluster").contains(r#"`sudo coracle kubeconfig --data-dir "/srv/my cluster"`"#));
+    }
 }

@@ -32,7 +32,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use self::balancer::Balancer;
-pub use self::dns::{Dns, PORT as DNS_PORT};
+pub use self::dns::{Dns, PORT as DNS_PORT, try_port as try_dns_port};
 use self::drain::Drain;
 pub use self::ingress::PORTS as INGRESS_PORTS;
 pub use self::kernel::find_program;

@@ -65,10 +65,10 @@ fn hint(key: &str, known: &[String]) -> String {
     }
 }
 
-/// From the line that starts with `key` up to the next key's. The whole text if no line does, as in JSON.
+/// From the line that starts with `key` up to the next key's. The whole text if no line does, as in JSON, or for an alias.
 fn lines_of(key: &str, text: &str) -> String {
     let mut lines = text.lines().skip_while(|line| !line.starts_with(&format!("{key}:")));
-    let Some(first) = lines.next() else { return text.into() };
+    let Some(first) = lines.next().filter(|line| !line.contains(": *")) else { return text.into() };
     Vec::from_iter([first].into_iter().chain(lines.take_while(|line| !line.starts_with(char::is_alphabetic))))
         .join("\n")
 }

@@ -38,6 +38,11 @@ fn a_flag_goes_before_the_environment_and_that_before_the_file() {
 }
 
 #[test]
+fn a_number_can_be_given_by_an_alias() {
+    assert_eq!(up("", "", "max-pods: &n 60\nport: *n").port, 60);
+}
+
+#[test]
 fn the_variables_of_a_service_named_coracle_are_no_flags() {
     let links = "CORACLE_PORT=tcp://10.96.0.5:80 CORACLE_SERVICE_HOST=10.96.0.5 CORACLE_PORT_80_TCP_PORT=80";
     assert_eq!([up("", links, "").port, up("", links, "port: 3").port], [6443, 3]);

@@ -85,6 +85,7 @@ impl Facts {
         let resolved = resolved.map_err(|error| survey.blame(error));
         let terms = resolved.as_ref().map(|settings| Terms::new(&survey.flags, settings));
         let terms = terms.map_err(|_| unknown("this depends on the settings"));
+        let ports = survey.ports(terms.as_ref().ok());
         let node = (!survey.flags.no_node).then(|| Node {
             programs: survey.programs(),
             cgroups: cgroups(),
@@ -95,7 +96,7 @@ impl Facts {
         Ok(Self {
             settings: survey.settings(&resolved),
             node,
-            ports: survey.ports(),
+            ports,
             disk: survey.disk(),
             time: survey.time(clock),
             certificates: survey.certificates(resolved.ok(), clock),
@@ -170,25 +171,26 @@ impl Survey {
         })
     }
 
-    fn ports(&self) -> Vec<Port> {
+    fn ports(&self, terms: Option<&Terms>) -> Vec<Port> {
         let Self { flags, .. } = self;
         let runs = |part| !flags.no_node && !flags.machine.disable.contains(&part);
-        let wanted = [
-            (self.is_server, flags.port, up::OTHER_PORT),
-            (!flags.no_node, node::PORT, up::NO_NODE),
-            (runs(Optional::Dns), coracle_network::DNS_PORT, "add --disable dns"),
-        ];
+        let wanted = [(self.is_server, flags.port, up::OTHER_PORT), (!flags.no_node, node::PORT, up::NO_NODE)];
         let ingress = coracle_network::INGRESS_PORTS.map(|port| (runs(Optional::Ingress), port, "do without Ingress"));
+        let wanted = wanted.into_iter().chain(ingress).filter(|(is_wanted, ..)| *is_wanted);
+        let refused = wanted.filter_map(|(_, number, alternative)| {
+            Some((number, address::listen(flags.machine.bind_address, number, alternative).err()?.to_string()))
+        });
+        let dns = terms.and_then(network::dns_address).filter(|_| runs(Optional::Dns));
+        let dns = dns.and_then(|address| coracle_network::try_dns_port(address).err());
+
         let own = self.process.map_or(Some(BTreeSet::new()), ports_of);
         let is_hidden = File::open(self.data.running()).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
-        let refused = wanted.into_iter().chain(ingress).filter(|(is_wanted, ..)| *is_wanted);
-        let refused = refused.filter_map(|(_, number, alternative)| {
-            let refusal = address::listen(flags.machine.bind_address, number, alternative).err()?.to_string();
+        let port = |(number, refusal)| {
             let can_tell = !is_hidden && (self.has_its_rights || number >= 1024);
             let is_ours = own.as_ref().filter(|_| can_tell).map(|own| own.contains(&number));
-            Some(Port { number, refusal, is_ours, is_needed: !coracle_network::INGRESS_PORTS.contains(&number) })
-        });
-        refused.collect()
+            Port { number, refusal, is_ours, is_needed: !coracle_network::INGRESS_PORTS.contains(&number) }
+        };
+        refused.chain(dns.map(|error| (coracle_network::DNS_PORT, error.to_string()))).map(port).collect()
     }
 
     fn disk(&self) -> Result<Disk, Finding> {

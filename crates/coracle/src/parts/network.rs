@@ -43,6 +43,11 @@ pub fn check(terms @ Terms { service_cidr: range, .. }: &Terms) -> Result<()> {
     Ok(())
 }
 
+/// The name server that pods are given.
+pub fn dns_address(terms: &Terms) -> Option<Ipv4Addr> {
+    terms.cluster_dns.or(terms.service_cidr.hosts().nth(9).filter(|_| terms.runs(Optional::Dns)))
+}
+
 /// The running parts, and what the node needs of them.
 pub struct Network {
     pub parts: Vec<Part>,
@@ -53,8 +58,7 @@ pub struct Network {
 
 pub async fn start(wiring: &Wiring, node: &str) -> Result<Network> {
     let terms = &wiring.terms;
-    let default = terms.service_cidr.hosts().nth(9).filter(|_| terms.runs(Optional::Dns));
-    let dns = terms.cluster_dns.or(default).map(|address| Dns { address, domain: terms.cluster_domain.clone() });
+    let dns = dns_address(terms).map(|address| Dns { address, domain: terms.cluster_domain.clone() });
     let cluster_dns = dns.clone().map(|Dns { address, domain }| ClusterDns { address, domain });
     // So such a node needs no more rights than a kubelet.
     if !wiring.is_server && !terms.has_network_parts() {

@@ -77,7 +77,11 @@ fn doctor_names_each_fault_with_its_cure_and_changes_nothing() {
     );
     assert_eq!(host.run(state), before);
     let cure = report.stdout.split('`').find(|part| part.contains("-i coracle0")).unwrap();
-    host.run(&format!("{cure}; coracle doctor --port 7443 --pod-cidr 10.200.0.0/16 --evict-below-disk 0"));
+    let doctor = "coracle doctor --detach --port 7443 --pod-cidr 10.200.0.0/16 --evict-below-disk 0";
+    // The name server has an address of its own, so only a program that listens at every address is in its way.
+    host.run(&format!("{cure}; busybox httpd -p 127.0.0.1:10253; {doctor}"));
+    host.run("setsid -f openssl s_server -dtls -nocert -quiet -accept 0.0.0.0:10253 >/dev/null 2>&1");
+    host.eventually(&format!("{doctor} | grep -c 'FAULT.*10253' || true"), "1");
 }
 
 #[test]

@@ -18,6 +18,7 @@ use coracle_client::{
 use hickory_proto::rr::Name;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
+use rustix::net::{AddressFamily, SocketType, sockopt};
 use serde_json::{Value, json};
 use tokio::net::UdpSocket;
 use tokio::task::JoinSet;
@@ -134,7 +135,7 @@ pub async fn start(
     let listen = async {
         routes::add_address(routes::LOOPBACK, dns.address)?;
         let socket = UdpSocket::bind(address).await?;
-        rustix::net::sockopt::set_socket_recv_buffer_size(&socket, RECEIVE_BUFFER)?;
+        sockopt::set_socket_recv_buffer_size(&socket, RECEIVE_BUFFER)?;
         Ok((socket, listen::bind(address)?))
     };
     let (socket, listener) = listen.await.map_err(|cause| Error::Dns { address, cause })?;
@@ -147,6 +148,18 @@ pub async fn start(
         keeping.await;
     });
     Ok(tasks)
+}
+
+/// Whether a name server at `address` could listen. It holds the port for an instant, and the host need not have the address.
+pub fn try_port(address: Ipv4Addr) -> Result<(), Error> {
+    let address = SocketAddrV4::new(address, PORT);
+    let bind = |kind| {
+        let socket = rustix::net::socket(AddressFamily::INET, kind, None)?;
+        sockopt::set_ip_freebind(&socket, true)?;
+        sockopt::set_socket_reuseaddr(&socket, kind == SocketType::STREAM)?;
+        rustix::net::bind(&socket, &address)
+    };
+    bind(SocketType::DGRAM).and(bind(SocketType::STREAM)).map_err(|cause| Error::Dns { address, cause: cause.into() })
 }
 
 /// The Service keeps the address from being given to another, and gives the server a name. Proxies leave it alone.
