@@ -74,6 +74,10 @@ where
     rustix::net::sockopt::set_tcp_user_timeout(&socket, STALL_TIMEOUT_MS)?;
     let peer = socket.peer_addr()?;
     let stream = timeout(HANDSHAKE_TIMEOUT, config.acceptor.accept(socket)).await??;
+    // The handshake's last message gets no answer. A client with Nagle's algorithm would hold back its first request for
+    // the 40 ms that the kernel waits before it acknowledges that message.
+    #[cfg(target_os = "linux")]
+    rustix::net::sockopt::set_tcp_quickack(stream.get_ref().0, true)?;
     let (_, session) = stream.get_ref();
     let speaks_h2 = session.alpn_protocol() == Some(b"h2");
     let shown = session.peer_certificates().map(|chain| config.identify(chain));
