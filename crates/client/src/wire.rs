@@ -191,18 +191,31 @@ impl Frames {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use serde_json::{Value, json};
 
     use super::*;
 
-    #[test]
-    fn only_the_objects_own_managed_fields_are_cut_out() {
-        let like = json!({"managedFields": [{"manager": "é]"}]});
-        let mut object = json!({"data": {"metadata": like}, "metadata": like, "spec": like});
-        let texts = [object.to_string(), format!("{object:#}")];
-        object["metadata"]["managedFields"].take();
-        for text in texts.iter().chain([&object.to_string()]) {
-            assert_eq!(decode::<Value>(&unmanaged(text.as_bytes())).unwrap(), object);
+    /// With the names that `unmanaged` looks for at any depth, and strings that look like JSON.
+    fn object() -> impl Strategy<Value = Value> {
+        let map = |values| {
+            prop::collection::vec(("metadata|managedFields|data|spec", values), 0..5).prop_map(Value::from_iter)
+        };
+        let text = r#"("managedFields":|[é"\\{}\[\],]){0,3}"#.prop_map(Value::from);
+        let nest = move |inner: BoxedStrategy<Value>| prop_oneof![1 => prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from), 3 => map(inner)];
+        map(prop_oneof![Just(Value::Null), text].prop_recursive(3, 40, 4, nest).boxed())
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn only_the_objects_own_managed_fields_are_cut_out(object in object()) {
+            let mut expected = object.clone();
+            expected.pointer_mut("/metadata/managedFields").map(Value::take);
+            for text in [format!("{object}"), format!("{object:#}")] {
+                prop_assert_eq!(&decode::<Value>(&unmanaged(text.as_bytes())).unwrap(), &expected);
+            }
         }
     }
 
