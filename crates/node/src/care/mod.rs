@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use self::eviction::Scarce;
 use crate::pod::{Order, Pods, Resident};
+use crate::runtime::containerd::Containerd;
 use crate::{BoxError, Limits, Runtime, host, image, logs};
 
 const AT_REST: Duration = Duration::from_secs(10);
@@ -62,6 +63,7 @@ impl Care {
             sleep(pause).await;
             let residents = self.pods.residents();
             let rotated = self.rotate_logs(&residents).await;
+            self.runtime.own.iter().for_each(Containerd::trim_log);
             if let Err(error) = self.relieve(&residents).await {
                 tracing::warn!("cannot keep the host's memory and disk free: {error}");
             }

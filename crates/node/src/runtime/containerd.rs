@@ -4,7 +4,7 @@
 //! what copies the containers' output to their logs.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio::process::Command;
 
 use super::programs::{self, Programs};
-use super::{Registries, RuntimeConfig, answering, listener};
+use super::{Registries, RuntimeConfig, answering, listener, log};
 use crate::cri::Cri;
 use crate::disk::make_directory;
 use crate::error::at;
@@ -109,14 +109,13 @@ impl Containerd {
             make_directory(directory, 0o700).map_err(at(directory))?;
         }
         update(&config_file, config)?;
-        // Neither is there on a first start.
+        // It is not there on a first start.
         fs::remove_file(OWNER).ok();
-        fs::rename(&log, self.file("log.previous")).ok();
         symlink(&self.data_dir, OWNER).map_err(at(OWNER))?;
 
         let mut command = Command::new(&self.programs.containerd);
         command.arg("--config").arg(config_file).current_dir("/").env_remove("NOTIFY_SOCKET");
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log).map_err(at(&log))?);
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log::begin(&log).map_err(at(&log))?);
         // In a process group of its own, it is out of reach of Ctrl-C.
         let mut child = command.process_group(0).spawn().map_err(at(&self.programs.containerd))?;
         tokio::select! {
@@ -129,6 +128,12 @@ impl Containerd {
                 tokio::spawn(async move { child.wait().await });
                 answered
             }
+        }
+    }
+
+    pub fn trim_log(&self) {
+        if let Err(error) = log::trim(&self.file("log")) {
+            tracing::debug!("cannot shorten containerd's log: {error}");
         }
     }
 
@@ -161,7 +166,8 @@ pub fn has_own_network() -> bool {
 
 /// All that our containerd has in a data directory.
 pub fn files(data_dir: &Path) -> [PathBuf; 4] {
-    ["root", "config.toml", "log", "log.previous"].map(|name| directory(data_dir).join(name))
+    let [root, config, log] = ["root", "config.toml", "log"].map(|name| directory(data_dir).join(name));
+    [root, config, log::previous(&log), log]
 }
 
 pub fn directory(data_dir: &Path) -> PathBuf {

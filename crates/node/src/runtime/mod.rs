@@ -1,6 +1,7 @@
 //! The container runtime: checked before a start, started or adopted, and brought back if it dies.
 
 pub mod containerd;
+mod log;
 pub mod programs;
 mod registries;
 
@@ -97,7 +98,7 @@ pub struct Runtime {
     pub(crate) version: String,
     /// Whether it has systemd manage its containers' cgroups.
     pub(crate) uses_systemd: bool,
-    own: Option<Containerd>,
+    pub(crate) own: Option<Containerd>,
     /// Why the runtime is away, if it is. Also marked as changed whenever it has come back.
     pub(crate) outage: watch::Sender<Option<String>>,
     importing_pause: Mutex<()>,
