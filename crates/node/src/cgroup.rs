@@ -7,6 +7,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use coracle_api::pod::Resources;
+use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::sync::{RwLock, RwLockReadGuard};
 
@@ -70,12 +71,21 @@ pub struct Cgroups {
     all: Settings,
     /// Held by whoever lets the runtime make cgroups, so that no empty parent is removed under its feet.
     growing: RwLock<()>,
+    /// Held by whoever removes the parents, so that the next one waits for its turn and does not take that for growth.
+    pruning: Mutex<()>,
 }
 
 impl Cgroups {
     pub fn new(mount: &Path, uses_systemd: bool, all: Settings) -> Self {
         let is_unified = mount.join("cgroup.controllers").exists();
-        Self { mount: mount.into(), is_unified, uses_systemd, all, growing: RwLock::default() }
+        Self {
+            mount: mount.into(),
+            is_unified,
+            uses_systemd,
+            all,
+            growing: RwLock::default(),
+            pruning: Mutex::default(),
+        }
     }
 
     /// Where the runtime is to put a pod's containers.
@@ -129,6 +139,7 @@ impl Cgroups {
         let groups = [Class::Burstable, Class::BestEffort, Class::Guaranteed].map(Class::group);
         let parents = || hierarchies.iter().flat_map(|hierarchy| groups.map(|group| hierarchy.join(group)));
         parents().try_for_each(|parent| unless_missing(remove_tree(&parent.join(format!("pod{uid}")))))?;
+        let _turn = self.pruning.lock();
         // If a sandbox is being made, its pod will do this in its turn.
         if let Ok(_alone) = self.growing.try_write() {
             parents().for_each(|parent| drop(fs::remove_dir(parent)));
@@ -162,6 +173,19 @@ mod tests {
     use coracle_api::quantity::Quantity;
 
     use super::*;
+
+    #[test]
+    fn pods_that_go_at_the_same_time_leave_no_parent_behind() {
+        let (mount, uids) = (tempfile::tempdir().unwrap(), ["a", "b", "c", "d"]);
+        let cgroups = Cgroups::new(mount.path(), false, Settings::new(&[].into(), &[].into()));
+        let parents = Vec::from_iter((0..12).map(|hierarchy| mount.path().join(format!("{hierarchy}/{ALL_PODS}"))));
+        for _ in 0..50 {
+            let own = |uid| parents.iter().map(move |parent| parent.join(format!("besteffort/pod{uid}")));
+            uids.into_iter().flat_map(own).for_each(|group| fs::create_dir_all(group).unwrap());
+            std::thread::scope(|scope| uids.iter().for_each(|uid| drop(scope.spawn(|| cgroups.remove(uid).unwrap()))));
+            assert_eq!(parents.iter().find(|parent| parent.exists()), None);
+        }
+    }
 
     #[test]
     fn limits_are_written_in_the_words_of_either_version() {
